@@ -1,0 +1,1 @@
+"""MAP regression: a penalty is a prior."""

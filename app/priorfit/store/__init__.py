@@ -1,0 +1,1 @@
+"""Models and counts by ID: served from memory, written through to SQL."""
