@@ -1,1 +1,6 @@
-"""Models and counts by ID: served from memory, written through to SQL."""
+"""Where models, coins and dice are kept: in SQLite, in PostgreSQL or in memory."""
+
+from priorfit.store.receipts import Claim, Receipt
+from priorfit.store.store import Store, open_store
+
+__all__ = ["Claim", "Receipt", "Store", "open_store"]

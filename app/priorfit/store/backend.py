@@ -1,0 +1,45 @@
+"""What the store needs from a SQL database; everything else is written once above this."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar, Protocol
+
+Row = tuple[Any, ...]
+
+# How long a write waits for its turn behind other workers and replicas.
+LOCK_SECONDS = 20
+
+
+class Connection(Protocol):
+    """Runs SQL whose parameters are written `?`, committing each statement unless told `BEGIN`."""
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    """One database, and the words in which its SQL differs from the others'."""
+
+    #: Where the data is, without any password.
+    location: str
+    #: Whether a second connection sees the same data.
+    shared: bool
+
+    #: The driver's base exception.
+    error: ClassVar[type[Exception]]
+    #: Starts a transaction that excludes every other writer, in any process, until it ends.
+    begin: ClassVar[str]
+    #: Gives a row if the table named by the parameter exists.
+    find_table: ClassVar[str]
+    #: Fills the gaps in the schema.
+    schema_words: ClassVar[dict[str, str]]
+
+    def connect(self) -> Connection: ...
+
+    def adopt(self, connection: Connection) -> None:
+        """Make the lasting changes that a new store needs."""
+
+    def explain(self, error: Exception) -> str:
+        """The cause of a driver's error, free of passwords and of stored values."""

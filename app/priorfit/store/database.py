@@ -1,0 +1,138 @@
+"""SQL run off the event loop: one thread that writes, and a few that read."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from priorfit.errors import InvalidInput, Unavailable
+from priorfit.store import schema
+from priorfit.store.backend import Backend, Connection, Row
+from priorfit.store.sqlite import Sqlite
+
+T = TypeVar("T")
+
+READERS = 3
+
+logger = logging.getLogger("priorfit.store")
+
+
+def backend_at(location: str) -> Backend:
+    """The database named by a path, a PostgreSQL URL or `memory`."""
+    if location.startswith(("postgresql://", "postgres://")):
+        try:
+            from priorfit.store.postgres import Postgres
+        except ImportError:
+            raise InvalidInput(
+                "bad_store", "PostgreSQL needs its driver: install priorfit's `postgres` extra."
+            ) from None
+        return Postgres(location)
+    if not location or "://" in location or "password=" in location:
+        raise InvalidInput(
+            "bad_store", "The store must be a SQLite file's path, a postgresql:// URL or `memory`."
+        )
+    return Sqlite(location)
+
+
+class Database:
+    """Writes take turns across all processes, so a transaction never meets a concurrent change.
+
+    Every failure of the database is raised as `Unavailable`.
+    """
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.last_write_failed = False
+        self._writer = ThreadPoolExecutor(1, "store-writer")
+        self._readers = (
+            ThreadPoolExecutor(READERS, "store-reader") if backend.shared else self._writer
+        )
+        self._connections: dict[int, Connection] = {}
+        self._last_cause = ""
+
+    async def open(self) -> None:
+        try:
+            await asyncio.wrap_future(
+                self._writer.submit(lambda: schema.prepare(self.backend, self._connection()))
+            )
+        except self.backend.error as error:
+            raise Unavailable(
+                "store_unavailable",
+                f"The store at {self.backend.location} cannot be opened: "
+                f"{self.backend.explain(error)}. Check that its place exists and can be written.",
+            ) from None
+
+    async def close(self) -> None:
+        """Wait for the work that has begun, then let go of the database."""
+        await asyncio.to_thread(self._close)
+
+    async def read(self, sql: str, *parameters: Any) -> list[Row]:
+        """The rows of one query."""
+        loop = asyncio.get_running_loop()
+        try:
+            return await loop.run_in_executor(self._readers, self._execute, sql, parameters)
+        except self.backend.error as error:
+            raise self._unavailable("read", error) from None
+
+    async def write(self, transaction: Callable[[Connection], T]) -> T:
+        """Run a function as one transaction, and return its result once that is durable."""
+        loop = asyncio.get_running_loop()
+        try:
+            return await loop.run_in_executor(self._writer, self._transact, transaction)
+        except self.backend.error as error:
+            self.last_write_failed = True
+            raise self._unavailable("written", error) from None
+
+    def _transact(self, transaction: Callable[[Connection], T]) -> T:
+        self._execute(self.backend.begin)
+        connection = self._connection()
+        try:
+            result = transaction(connection)
+            connection.execute("COMMIT")
+        except BaseException:
+            self._roll_back(connection)
+            raise
+        return result
+
+    def _roll_back(self, connection: Connection) -> None:
+        try:
+            connection.execute("ROLLBACK")
+        except self.backend.error:
+            self._disconnect()
+
+    def _execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        """Run a statement that is safe to repeat: an idle connection may have died unnoticed."""
+        connection = self._connection()
+        try:
+            return connection.execute(sql, parameters)
+        except self.backend.error:
+            self._disconnect()
+        return self._connection().execute(sql, parameters)
+
+    def _connection(self) -> Connection:
+        thread = threading.get_ident()
+        if thread not in self._connections:
+            self._connections[thread] = self.backend.connect()
+        return self._connections[thread]
+
+    def _disconnect(self) -> None:
+        if self.backend.shared:  # Otherwise the connection is the data.
+            self._connections.pop(threading.get_ident()).close()
+
+    def _close(self) -> None:
+        self._readers.shutdown()
+        self._writer.shutdown()
+        while self._connections:
+            self._connections.popitem()[1].close()
+
+    def _unavailable(self, verb: str, error: Exception) -> Unavailable:
+        cause = self.backend.explain(error)
+        if cause != self._last_cause:  # An outage is one line in the log, not one a request.
+            self._last_cause = cause
+            logger.error("The store cannot be %s: %s", verb, cause)
+        return Unavailable(
+            "store_unavailable",
+            f"The store cannot be {verb}: {cause}. Check its disk or its server, then try again.",
+        )

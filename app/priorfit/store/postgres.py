@@ -1,0 +1,92 @@
+"""The store in PostgreSQL, which any number of replicas can share."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from priorfit.errors import InvalidInput
+from priorfit.store.backend import LOCK_SECONDS, Connection, Row
+
+# A bare @ or / in a password makes part of it the host or the port, which errors then quote.
+UNAMBIGUOUS_URL = re.compile(r"\w+://([^@/]*@)?[^@]*")
+
+# Unless the URL says otherwise, a vanished server is noticed in seconds rather than minutes.
+DEFAULT_PARAMETERS = {
+    "application_name": "priorfit",
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+    "tcp_user_timeout": 15_000,
+}
+
+WRITE_LOCK = int.from_bytes(b"priorfit")
+
+
+class PostgresConnection:
+    def __init__(self, parameters: dict[str, Any]) -> None:
+        self._connection = psycopg.connect(autocommit=True, **parameters)
+
+    def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
+        # Binary results halve a model's bytes, but cannot be had for a script of statements.
+        cursor = self._connection.execute(
+            sql.replace("?", "%s"), parameters or None, binary=bool(parameters)
+        )
+        return cursor.fetchall() if cursor.description else []
+
+    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+        self._connection.cursor().executemany(sql.replace("?", "%s"), rows)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+class Postgres:
+    error: ClassVar[type[Exception]] = psycopg.Error
+    # Each statement must see what the lock's last holder committed, whatever the server's
+    # default isolation is. A replica that freezes while it holds the lock is cut off.
+    begin: ClassVar[str] = f"""
+        BEGIN ISOLATION LEVEL READ COMMITTED;
+        SET LOCAL lock_timeout = '{LOCK_SECONDS}s';
+        SET LOCAL idle_in_transaction_session_timeout = '{LOCK_SECONDS // 2}s';
+        SELECT pg_advisory_xact_lock({WRITE_LOCK})
+    """
+    find_table: ClassVar[str] = (
+        "SELECT 1 FROM pg_tables WHERE tablename = ? AND schemaname = current_schema()"
+    )
+    schema_words: ClassVar[dict[str, str]] = {
+        "name": 'TEXT COLLATE "C"',
+        "bytes": "BYTEA",
+        "key_order": "",
+    }
+
+    def __init__(self, url: str) -> None:
+        self._parameters = DEFAULT_PARAMETERS | _parse(url)
+        host, port, name = (self._parameters.get(part, "") for part in ("host", "port", "dbname"))
+        self.location = f"postgresql://{host}{':' if port else ''}{port}/{name}"
+        self.shared = True
+
+    def connect(self) -> Connection:
+        return PostgresConnection(self._parameters)
+
+    def adopt(self, connection: Connection) -> None:
+        pass
+
+    def explain(self, error: Exception) -> str:
+        # Lines after the first may quote the row at fault.
+        return str(error).partition("\n")[0]
+
+
+def _parse(url: str) -> dict[str, Any]:
+    try:
+        if UNAMBIGUOUS_URL.fullmatch(url):
+            return conninfo_to_dict(url)
+    except (psycopg.Error, UnicodeError):
+        pass  # The driver's message quotes the URL.
+    raise InvalidInput(
+        "bad_store",
+        "The store's URL is malformed. Write postgresql://user:password@host:5432/database, "
+        "and percent-encode any @, / or % in the user or the password (%40, %2F, %25).",
+    )

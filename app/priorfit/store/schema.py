@@ -1,0 +1,55 @@
+"""The store's tables and their format version."""
+
+from priorfit.errors import Conflict
+from priorfit.store.backend import Backend, Connection
+
+FORMAT = 1
+
+# Large values come last in their rows, so that SQLite reads the other columns without them.
+STATEMENTS = (
+    "CREATE TABLE priorfit_store (format INTEGER NOT NULL, probes BIGINT NOT NULL)",
+    f"INSERT INTO priorfit_store VALUES ({FORMAT}, 0)",
+    """CREATE TABLE priorfit_models (
+        id {name} PRIMARY KEY, version BIGINT NOT NULL, revision BIGINT NOT NULL,
+        summary {bytes} NOT NULL, body {bytes} NOT NULL
+    )""",
+    "CREATE TABLE priorfit_changes (revision BIGINT PRIMARY KEY, id {name} NOT NULL) {key_order}",
+    "INSERT INTO priorfit_changes VALUES (0, '')",
+    """CREATE TABLE priorfit_tallies (
+        kind {name}, id {name}, state {bytes} NOT NULL, PRIMARY KEY (kind, id)
+    )""",
+    """CREATE TABLE priorfit_events (
+        kind {name}, id {name}, event {bytes}, outcome SMALLINT NOT NULL,
+        PRIMARY KEY (kind, id, event)
+    ) {key_order}""",
+    """CREATE TABLE priorfit_receipts (
+        key {name} PRIMARY KEY, fingerprint TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL,
+        id TEXT NOT NULL, lines BIGINT NOT NULL, digest TEXT NOT NULL, reply {bytes} NOT NULL
+    )""",
+    "CREATE INDEX priorfit_receipts_by_age ON priorfit_receipts (expires)",
+)
+
+
+def prepare(backend: Backend, connection: Connection) -> None:
+    """Create the tables of a new store. An existing store is checked and never written to."""
+    if _exists(backend, connection):
+        return
+    backend.adopt(connection)
+    connection.execute(backend.begin)
+    if not _exists(backend, connection):  # Another worker may have had the lock first.
+        for statement in STATEMENTS:
+            connection.execute(statement.format_map(backend.schema_words))
+    connection.execute("COMMIT")
+
+
+def _exists(backend: Backend, connection: Connection) -> bool:
+    if not connection.execute(backend.find_table, ["priorfit_store"]):
+        return False
+    [(found,)] = connection.execute("SELECT MAX(format) FROM priorfit_store")
+    if found != FORMAT:
+        raise Conflict(
+            "store_format",
+            f"The store at {backend.location} has format {found}, and this release reads format "
+            f"{FORMAT}. It was left as it is. Run the newer release, or choose another store.",
+        )
+    return True
