@@ -1,0 +1,60 @@
+"""The application: `uvicorn --factory priorfit.server.app:create_app` serves it."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from importlib.metadata import version
+
+from fastapi import APIRouter, FastAPI
+from fastapi.middleware import Middleware
+from fastapi_offline import FastAPIOffline
+
+from priorfit.server import health
+from priorfit.server.guards import STATIC, KeyRequired, LocalOnly
+from priorfit.server.openapi import describe
+from priorfit.server.problems import HANDLERS
+from priorfit.server.settings import Settings, load_settings
+from priorfit.store import open_store
+
+# Paths are tried in this order, so the busiest come first.
+ROUTERS: list[APIRouter] = [health.router]
+
+DESCRIPTION = """\
+Regression with priors. Post a table to `/fit`, get predictions with intervals, and add rows
+without sending the old ones again. Count coin flips and dice rolls, and compare coins.
+"""
+
+
+def create_app(settings: Settings | None = None) -> FastAPI:
+    settings = settings or load_settings()
+    app = FastAPIOffline(
+        title="priorfit",
+        version=version("priorfit"),
+        description=DESCRIPTION,
+        lifespan=_lifespan,
+        middleware=[_guard(settings)],
+        exception_handlers=HANDLERS,
+        redoc_url=None,
+        static_url=f"{STATIC}docs",
+        # Both would otherwise be able to reach outside hosts.
+        swagger_ui_parameters={"validatorUrl": None},
+        telemetry={"auto_configure": False, "tracing": False, "metrics": False, "logs": False},
+    )
+    # One flat list is matched faster than included routers are.
+    app.router.routes[:0] = [route for router in ROUTERS for route in router.routes]
+    app.openapi = cache(lambda: describe(app))  # type: ignore[method-assign]
+    app.state.settings = settings
+    return app
+
+
+def _guard(settings: Settings) -> Middleware:
+    if settings.api_key:
+        return Middleware(KeyRequired, key=settings.api_key.get_secret_value())
+    return Middleware(LocalOnly)
+
+
+@asynccontextmanager
+async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+    settings: Settings = app.state.settings
+    async with open_store(settings.store, cache_bytes=settings.cache_bytes) as app.state.store:
+        yield

@@ -1,0 +1,74 @@
+"""Every refusal as an RFC 9457 problem."""
+
+import json
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.exceptions import HTTPException
+from starlette.routing import Match
+
+from priorfit.errors import Fault, InvalidInput, NotFound, PriorfitError
+from priorfit.schemas.problem import PROBLEM_MEDIA_TYPE
+
+_METHODS = ("GET", "POST", "PUT", "DELETE")
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+
+
+class MethodNotAllowed(PriorfitError):
+    """The path exists, but not with this method."""
+
+    status = 405
+
+
+def problem_body(error: PriorfitError) -> dict[str, Any]:
+    return {
+        "type": "about:blank",
+        "title": HTTPStatus(error.status).phrase,
+        "status": error.status,
+        "code": error.code,
+        "detail": error.detail,
+        "errors": error.errors,
+        **error.extra,
+    }
+
+
+def problem_response(error: PriorfitError, headers: Mapping[str, str] | None = None) -> Response:
+    # json.dumps escapes, so it can quote a name that holds half of a surrogate pair.
+    body = json.dumps(problem_body(error))
+    return Response(body, error.status, headers or _HEADERS.get(error.status), PROBLEM_MEDIA_TYPE)
+
+
+async def _refused(request: Request, error: PriorfitError) -> Response:
+    return problem_response(error)
+
+
+async def _bad_parameters(request: Request, error: RequestValidationError) -> Response:
+    faults = []
+    for fault in error.errors():
+        name = "/".join(map(str, fault["loc"][1:]))
+        faults.append(Fault(pointer=f"/{name}", detail=f"`{name}`: {fault['msg']}."))
+    return problem_response(InvalidInput("invalid_option", faults[0]["detail"], faults))
+
+
+async def _no_route(request: Request, error: HTTPException) -> Response:
+    # The router's own Allow header knows only the first route that has this path.
+    allowed = ", ".join(method for method in _METHODS if _is_routed(request, method))
+    if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
+        refusal = MethodNotAllowed("method_not_allowed", f"This path takes only {allowed}.")
+        return problem_response(refusal, {"Allow": allowed})
+    return problem_response(NotFound("no_such_route", "No route has this path. /docs lists them."))
+
+
+def _is_routed(request: Request, method: str) -> bool:
+    scope = {**request.scope, "method": method}
+    return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)
+
+
+HANDLERS: dict[Any, Any] = {
+    PriorfitError: _refused,
+    RequestValidationError: _bad_parameters,
+    HTTPException: _no_route,
+}
