@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import re
 from collections.abc import Iterable
-from pathlib import Path
+from mmap import mmap
 from typing import Any
 
 from starlette.requests import Request
@@ -22,7 +22,7 @@ KEY_PARAMETER: dict[str, Any] = {
     "schema": {"type": "string", "pattern": f"^{KEY.pattern}$"},
 }
 
-Content = bytes | bytearray | memoryview | Path
+Content = bytes | bytearray | memoryview | mmap
 
 
 async def claim_of(
@@ -40,7 +40,7 @@ async def claim_of(
             "bad_idempotency_key",
             "An Idempotency-Key must be 1 to 255 printable ASCII characters, such as a UUID.",
         )
-    if isinstance(content, Path) or len(content) > HASHED_INLINE_BYTES:
+    if len(content) > HASHED_INLINE_BYTES:
         digest = await asyncio.to_thread(_hash, content)
     else:
         digest = _hash(content)
@@ -50,7 +50,4 @@ async def claim_of(
 
 
 def _hash(content: Content) -> str:
-    if isinstance(content, Path):
-        with content.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
     return hashlib.sha256(content).hexdigest()

@@ -1,6 +1,6 @@
 """What the store needs from a SQL database; everything else is written once above this."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar, Protocol
 
 Row = tuple[Any, ...]
@@ -13,8 +13,6 @@ class Connection(Protocol):
     """Runs SQL whose parameters are written `?`, committing each statement unless told `BEGIN`."""
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]: ...
-
-    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None: ...
 
     def close(self) -> None: ...
 

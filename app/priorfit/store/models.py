@@ -58,11 +58,15 @@ class Models:
         self,
         model_id: str | None,
         model: "Model",
+        body: bytes,
         *,
         replace: bool = False,
         claim: Claim | None = None,
     ) -> Receipt:
-        """Store a model, under a new ID if none is given. Replacing one raises its version."""
+        """Store a model, under a new ID if none is given. Replacing one raises its version.
+
+        `body` is its export, which the caller makes because a large one needs another process.
+        """
         model_id = model_id or secrets.token_hex(8)
 
         def next_version(version: int | None, _revision: int | None) -> int:
@@ -72,12 +76,12 @@ class Models:
                 raise id_taken(model_id)
             return version + 1
 
-        return await self._save(model_id, model, next_version, claim)
+        return await self._save(model_id, model, body, next_version, claim)
 
     async def update(
         self,
         model_id: str,
-        change: Callable[["Model"], Awaitable["Model"]],
+        change: Callable[["Model"], Awaitable[tuple["Model", bytes]]],
         *,
         claim: Claim | None = None,
     ) -> Receipt:
@@ -86,9 +90,9 @@ class Models:
             while True:
                 self.cache.drop(model_id, unless_revision=await self._revision(model_id))
                 base = self.cache.get(model_id) or await self._load(model_id)
-                changed = await change(base.model)
+                model, body = await change(base.model)
                 with suppress(Overtaken):
-                    return await self._save(model_id, changed, partial(_following, base), claim)
+                    return await self._save(model_id, model, body, partial(_following, base), claim)
 
     async def delete(self, model_id: str) -> None:
         def transaction(connection: Connection) -> None:
@@ -156,13 +160,10 @@ class Models:
         self,
         model_id: str,
         model: "Model",
+        body: bytes,
         next_version: Callable[[int | None, int | None], int],
         claim: Claim | None,
     ) -> Receipt:
-        from priorfit.model.export import dump_model
-
-        body = await asyncio.to_thread(dump_model, model)
-
         def transaction(connection: Connection) -> tuple[Receipt, Entry | None]:
             if earlier := find_receipt(connection, claim):
                 return earlier, None

@@ -1,7 +1,7 @@
 """The store in PostgreSQL, which any number of replicas can share."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import psycopg
@@ -27,7 +27,8 @@ WRITE_LOCK = int.from_bytes(b"priorfit")
 
 class PostgresConnection:
     def __init__(self, parameters: dict[str, Any]) -> None:
-        self._connection = psycopg.connect(autocommit=True, **parameters)
+        # Nothing is prepared: a plan made while a table was empty would be kept as it grows.
+        self._connection = psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         # Binary results halve a model's bytes, but cannot be had for a script of statements.
@@ -35,9 +36,6 @@ class PostgresConnection:
             sql.replace("?", "%s"), parameters or None, binary=bool(parameters)
         )
         return cursor.fetchall() if cursor.description else []
-
-    def execute_many(self, sql: str, rows: Iterable[Sequence[Any]]) -> None:
-        self._connection.cursor().executemany(sql.replace("?", "%s"), rows)
 
     def close(self) -> None:
         self._connection.close()

@@ -9,6 +9,7 @@ from priorfit.errors import Unavailable
 from priorfit.store.database import Database, backend_at
 from priorfit.store.models import Models
 from priorfit.store.receipts import Receipts
+from priorfit.store.tallies import Tallies
 
 DEFAULT_CACHE_BYTES = 512 * 2**20
 FOLLOW_SECONDS = 0.2
@@ -22,6 +23,7 @@ class Store:
     def __init__(self, database: Database, cache_bytes: int) -> None:
         self.location = database.backend.location
         self.models = Models(database, cache_bytes)
+        self.tallies = Tallies(database)
         self.receipts = Receipts(database)
         self._database = database
 

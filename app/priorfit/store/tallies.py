@@ -1,0 +1,180 @@
+"""Coins and dice by ID. Writes that wait at the same time share one commit."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from copy import copy
+from functools import partial
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import msgspec
+
+from priorfit.errors import NotFound, PriorfitError
+from priorfit.store.backend import Connection
+from priorfit.store.database import Database
+from priorfit.store.receipts import Claim, Receipt, find_receipt, keep_receipt
+from priorfit.store.tally import Added, Addition, Tally, add
+
+T = TypeVar("T")
+Kind = Literal["coin", "die"]
+
+ROWS_A_STATEMENT = 500
+
+_decode = msgspec.json.Decoder(Tally).decode
+
+
+class Write(NamedTuple):
+    addition: Addition
+    #: Makes the reply. It runs inside the transaction, so that a claim can keep it.
+    answer: Callable[[Added], Receipt]
+    claim: Claim | None = None
+    #: For a stream: how many lines it takes its claim to have committed.
+    after_lines: int | None = None
+
+
+class Waiting(NamedTuple):
+    write: Write
+    done: asyncio.Future[Receipt]
+
+
+Outcome = Receipt | PriorfitError
+Queue = dict[tuple[Kind, str], list[Waiting]]
+
+
+class Tallies:
+    """Nothing is cached: a tally is one short row, so every process reads the latest."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._queue: Queue = defaultdict(list)
+        self._committing: asyncio.Task[None] | None = None
+
+    async def get(self, kind: Kind, ids: Sequence[str]) -> list[Tally]:
+        """These tallies, as they all stood at one moment."""
+        sql = f"SELECT id, state FROM priorfit_tallies WHERE kind = ? AND id IN ({_marks(ids)})"
+        states = dict(await self._database.read(sql, kind, *ids))
+        for tally_id in ids:
+            if tally_id not in states:
+                raise unknown_tally(kind, tally_id)
+        return [_decode(states[tally_id]) for tally_id in ids]
+
+    async def page(self, kind: Kind, after: str = "", limit: int = 100) -> dict[str, Tally]:
+        """The tallies whose IDs follow `after`, in order."""
+        sql = "SELECT id, state FROM priorfit_tallies WHERE kind = ? AND id > ? ORDER BY id LIMIT ?"
+        rows = await self._database.read(sql, kind, after, limit)
+        return {tally_id: _decode(state) for tally_id, state in rows}
+
+    async def delete(self, kind: Kind, tally_id: str) -> None:
+        def transaction(connection: Connection) -> None:
+            for table in ("priorfit_tallies", "priorfit_events"):
+                sql = f"DELETE FROM {table} WHERE kind = ? AND id = ?"
+                connection.execute(sql, [kind, tally_id])
+
+        await self.get(kind, [tally_id])
+        await self._database.write(transaction)
+
+    async def add(self, kind: Kind, tally_id: str, write: Write) -> Receipt:
+        """Count an addition durably, creating the tally if it is new.
+
+        If the claim has been used already, nothing is counted and its receipt is returned.
+        """
+        done = asyncio.get_running_loop().create_future()
+        self._queue[kind, tally_id].append(Waiting(write, done))
+        if self._committing is None or self._committing.done():
+            self._committing = asyncio.create_task(self._commit_queue())
+        receipt: Receipt = await done
+        return receipt
+
+    async def _commit_queue(self) -> None:
+        while self._queue:
+            queue, self._queue = self._queue, defaultdict(list)
+            waiting = [one for group in queue.values() for one in group]
+            outcomes: Sequence[Receipt | Exception]
+            try:
+                outcomes = await self._database.write(partial(_write_all, queue))
+            except Exception as error:
+                outcomes = [copy(error) for _ in waiting]
+            for (_, done), outcome in zip(waiting, outcomes, strict=True):
+                if done.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    done.set_exception(outcome)
+                else:
+                    done.set_result(outcome)
+
+
+def _write_all(queue: Queue, connection: Connection) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    for (kind, tally_id), group in queue.items():
+        writes = [waiting.write for waiting in group]
+        draft = Draft(connection, kind, tally_id, writes)
+        for write in writes:
+            try:
+                outcomes.append(draft.apply(write))
+            except PriorfitError as refusal:
+                outcomes.append(refusal)
+        draft.save()
+    return outcomes
+
+
+class Draft:
+    """One tally within a transaction: read once, added to by many writes, and saved once."""
+
+    def __init__(
+        self, connection: Connection, kind: Kind, tally_id: str, writes: list[Write]
+    ) -> None:
+        self._connection = connection
+        self._key = (kind, tally_id)
+        rows = connection.execute(
+            "SELECT state FROM priorfit_tallies WHERE kind = ? AND id = ?", self._key
+        )
+        self._tally = self._stored_tally = _decode(rows[0][0]) if rows else None
+        events = [event for write in writes for event, _ in write.addition.events]
+        self._stored_outcomes = dict(self._find_events(events))
+        self._outcomes = self._stored_outcomes.copy()
+
+    def apply(self, write: Write) -> Receipt:
+        earlier = find_receipt(self._connection, write.claim)
+        if earlier and earlier.lines != write.after_lines:
+            return earlier
+        added = add(self._tally, write.addition, self._outcomes)
+        self._tally = added.tally
+        receipt = write.answer(added)
+        keep_receipt(self._connection, write.claim, receipt)
+        return receipt
+
+    def save(self) -> None:
+        if self._tally != self._stored_tally:
+            self._connection.execute(
+                """INSERT INTO priorfit_tallies VALUES (?, ?, ?)
+                ON CONFLICT (kind, id) DO UPDATE SET state = excluded.state""",
+                [*self._key, msgspec.json.encode(self._tally)],
+            )
+        stored = self._stored_outcomes
+        changed = [item for item in self._outcomes.items() if stored.get(item[0]) != item[1]]
+        for rows in _in_parts(changed):
+            self._connection.execute(
+                f"""INSERT INTO priorfit_events VALUES {_marks(rows, "(?, ?, ?, ?)")}
+                ON CONFLICT (kind, id, event) DO UPDATE SET outcome = excluded.outcome""",
+                [value for row in rows for value in (*self._key, *row)],
+            )
+
+    def _find_events(self, events: list[bytes]) -> Iterator[tuple[Any, ...]]:
+        for part in _in_parts(events):
+            yield from self._connection.execute(
+                f"""SELECT event, outcome FROM priorfit_events
+                WHERE kind = ? AND id = ? AND event IN ({_marks(part)})""",
+                [*self._key, *part],
+            )
+
+
+def _marks(values: Sequence[object], mark: str = "?") -> str:
+    return ", ".join([mark] * len(values))
+
+
+def _in_parts(items: list[T]) -> Iterator[list[T]]:
+    return (items[at : at + ROWS_A_STATEMENT] for at in range(0, len(items), ROWS_A_STATEMENT))
+
+
+def unknown_tally(kind: Kind, tally_id: str) -> NotFound:
+    return NotFound("not_found", f"No {kind} has the ID {tally_id[:64]!r}. An update creates one.")
