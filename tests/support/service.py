@@ -33,13 +33,15 @@ class Service:
     `settings` are fields of Settings. `http` is a client that knows the address and the key.
     """
 
-    def __init__(self, folder, command=(SCRIPTS / "priorfit", "serve"), env=None, **settings):
+    def __init__(self, folder, scripts=SCRIPTS, command="priorfit serve", env=None, **settings):
         self.folder = folder
+        self.scripts = scripts
         self.temporary = folder / "tmp"
         self.temporary.mkdir(parents=True, exist_ok=True)
         self.port = settings.setdefault("port", free_port())
         self.url = f"http://127.0.0.1:{self.port}"
-        self._command = [str(word).format(port=self.port) for word in command]
+        program, *arguments = command.format(port=self.port).split()
+        self._command = [scripts / program, *arguments]
         self._env = environment(**settings) | {"TMPDIR": str(self.temporary)} | (env or {})
         key = settings.get("api_key")
         headers = {"Authorization": f"Bearer {key}"} if key else {}

@@ -1,0 +1,37 @@
+# Two replicas on one PostgreSQL, at localhost:8000 and localhost:8001.
+# PRIORFIT_API_KEY=.. POSTGRES_PASSWORD=.. docker compose up --build
+x-replica: &replica
+  build: .
+  environment:
+    PRIORFIT_API_KEY: ${PRIORFIT_API_KEY:?set it to a long random text}
+    PRIORFIT_STORE: postgresql://priorfit@database/priorfit
+    PGPASSWORD: ${POSTGRES_PASSWORD:?set it to a long random text}
+  depends_on:
+    database:
+      condition: service_healthy
+  restart: unless-stopped
+  stop_grace_period: 30s
+
+services:
+  replica-1:
+    <<: *replica
+    ports: ["127.0.0.1:8000:8000"]
+
+  replica-2:
+    <<: *replica
+    ports: ["127.0.0.1:8001:8000"]
+
+  database:
+    image: postgres:17
+    environment:
+      POSTGRES_USER: priorfit
+      POSTGRES_PASSWORD: ${POSTGRES_PASSWORD:?set it to a long random text}
+    volumes: ["database:/var/lib/postgresql/data"]
+    healthcheck:
+      test: [CMD, pg_isready, --host=127.0.0.1, --username=priorfit]
+      interval: 2s
+      retries: 30
+    restart: unless-stopped
+
+volumes:
+  database:
