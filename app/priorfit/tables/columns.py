@@ -1,0 +1,85 @@
+"""A column as it arrived, and the three questions that a model asks of it."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, NoReturn, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from priorfit.tables.labels import Labels, canonical_label, recode
+
+Kind = Literal["number", "label", "date", "identifier"]
+Floats = NDArray[np.float64]
+
+# Whole numbers in a range this narrow are told apart by counting, which beats sorting.
+_COUNTABLE_SPAN = 1 << 16
+
+
+class BadCells(Exception):
+    """Raised by a column, which knows its rows but not its name. The table completes it."""
+
+    def __init__(self, code: str, indices: ArrayLike, detail: str) -> None:
+        super().__init__(code, indices, detail)
+        self.code, self.indices, self.detail = code, indices, detail
+
+
+class Column(Protocol):
+    def kind(self) -> Kind: ...
+
+    def numbers(self) -> Floats: ...
+
+    def labels(self) -> Labels: ...
+
+
+@dataclass(slots=True)
+class Numbers:
+    """Floats, integers or booleans in their own type, so that long IDs stay exact as labels."""
+
+    values: NDArray[Any]
+
+    def kind(self) -> Kind:
+        return "number"
+
+    def numbers(self) -> Floats:
+        return self.values.astype(np.float64, copy=False)
+
+    def labels(self) -> Labels:
+        distinct, codes = _factorize(self.values)
+        labels = ["" if value != value else canonical_label(value) for value in distinct]
+        return recode(labels, codes)
+
+
+@dataclass(slots=True)
+class Unusable:
+    """A column that is an error only if the model asks for it."""
+
+    code: str
+    detail: str
+    indices: tuple[int, ...] = ()
+
+    def kind(self) -> NoReturn:
+        raise BadCells(self.code, self.indices, self.detail)
+
+    numbers = labels = kind
+
+
+TWINS = Unusable("duplicate_column", "two columns have this name. Rename or remove one of them.")
+
+
+def _factorize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    if len(values) and -(2**31) < float(low := values.min()) <= float(values.max()) < min(
+        float(low) + _COUNTABLE_SPAN, 2**31
+    ):
+        whole = values.astype(np.intp, copy=False)
+        if values.dtype.kind != "f" or np.array_equal(whole, values):
+            present, codes = compact(whole - int(low))
+            return (present + int(low)).astype(values.dtype), codes
+    return np.unique(values, return_inverse=True)
+
+
+def compact(codes: NDArray[np.integer[Any]]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The small non-negative integers that occur, and each row's place among them."""
+    codes = codes.astype(np.intp, copy=False)
+    occurs = np.bincount(codes) > 0
+    places = codes if occurs.all() else (np.cumsum(occurs) - 1).take(codes)
+    return np.flatnonzero(occurs), places

@@ -1,0 +1,61 @@
+"""What makes two cells the same label, whatever format or batch they came in."""
+
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorfit.tables.spelling import BOOLEANS, PLAIN
+
+_WHOLE = re.compile(r"(-?[1-9][0-9]*)(?:\.0*)?")
+# A leading zero or plus sign marks a code, such as 01 or +44, which keeps its spelling.
+_FRACTION = re.compile(r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)?(\.\d+)?(Z|\+00:?00)?")
+
+
+class Labels(NamedTuple):
+    """A categorical column: the sorted labels that occur, and each row's place among them."""
+
+    levels: tuple[str, ...]
+    codes: NDArray[np.int32]  # -1 is missing
+
+
+def clean_text(text: str) -> str:
+    """A name or a cell without its padding, and with accents composed one way."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def canonical_label(value: object) -> str:
+    """The one spelling of a label: 1, 1.0 and "1" are all "1", but "01" is "01"."""
+    text = clean_text(str(value))
+    if text.lower() in BOOLEANS:
+        return text.lower()
+    if whole := _WHOLE.fullmatch(text):
+        return whole[1]
+    if _FRACTION.fullmatch(text) and math.isfinite(number := float(text)):
+        return str(int(number)) if number.is_integer() and abs(number) < 1e21 else repr(number)
+    if moment := _MOMENT.fullmatch(text):
+        day, minute, second, fraction, utc = moment.groups("")
+        time = f" {minute}{second or ':00'}{fraction.rstrip('0').rstrip('.')}{utc and 'Z'}"
+        return day + time.removesuffix(" 00:00:00")
+    return text
+
+
+def sort_labels(labels: Iterable[str]) -> tuple[str, ...]:
+    """Distinct labels in order: by value when all are numbers, otherwise as text."""
+    ordered = sorted(set(labels))
+    if all(map(PLAIN.fullmatch, ordered)):
+        ordered.sort(key=float)
+    return tuple(ordered)
+
+
+def recode(labels: Sequence[str], codes: NDArray[np.integer[Any]]) -> Labels:
+    """Merge and sort the labels that `codes` point to. The empty label is missing."""
+    levels = sort_labels(filter(None, labels))
+    places = {label: place for place, label in enumerate(levels)}
+    lookup = np.array([places.get(label, -1) for label in labels], np.int32)
+    return Labels(levels, lookup.take(codes))

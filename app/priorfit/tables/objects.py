@@ -1,0 +1,224 @@
+"""Tables from Python objects: dicts, records, NumPy arrays and data frames."""
+
+import datetime
+from collections.abc import Collection, Mapping, Sequence
+from decimal import Decimal
+from functools import lru_cache
+from itertools import chain
+from numbers import Real
+from types import NoneType
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorfit.errors import Fault, InvalidInput, bad_option
+from priorfit.limits import Limits
+from priorfit.tables.columns import Column, Floats, Numbers, Unusable
+from priorfit.tables.table import Table, by_name, check_size, common_length
+
+EXACT_INTEGERS = 2.0**53
+_SCALARS = (str, Real, Decimal, np.bool_, np.datetime64, datetime.date, datetime.time)
+_SHAPES = 'Send columns, {"a": [1, 2], "y": [3, 4]}, or rows, [{"a": 1, "y": 3}, ..].'
+
+
+class MatrixTable(Table):
+    """`X` as it came, so that a fit on all of it copies nothing."""
+
+    def __init__(self, X: NDArray[Any], y: Any) -> None:
+        self._X = X
+        self._features, places = feature_names(X.shape[1])
+        sources = places if y is None else {**places, "y": y}
+        super().__init__(
+            len(X), sources, lambda at: Numbers(X[:, at]) if type(at) is int else column(at)
+        )
+
+    def matrix(self, names: Sequence[str]) -> Floats:
+        if tuple(names) != self._features:
+            return super().matrix(names)
+        contiguous = self._X.flags.c_contiguous or self._X.flags.f_contiguous
+        return np.asarray(self._X, np.float64, order="K" if contiguous else "C")
+
+
+@lru_cache(maxsize=4)
+def feature_names(width: int) -> tuple[tuple[str, ...], dict[str, Any]]:
+    """The names of X's columns, and the place of each."""
+    places = {f"x{place}": place for place in range(width)}
+    return tuple(places), places
+
+
+def from_data(data: Any, limits: Limits) -> Table:
+    """A dict of columns, a list of rows, a structured array, or a data frame."""
+    if isinstance(data, Mapping):
+        return from_columns(list(data.items()), limits)
+    if _is_frame(data):
+        return from_columns(_frame_columns(data), limits)
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return from_columns([(name, data[name]) for name in data.dtype.names], limits)
+    if isinstance(data, list | tuple):
+        names = record_names(data, 0)
+        check_size(len(data), len(names), limits)
+        return from_columns([(name, [row.get(name) for row in data]) for name in names], limits)
+    raise bad_table("/data", f"A {type(data).__name__} is not a table. {_SHAPES}")
+
+
+def from_matrix(X: Any, y: Any, limits: Limits) -> Table:
+    """Features by position, named x0, x1, ..; a data frame keeps its own names."""
+    target = [] if y is None else [("y", _flat(y))]
+    if _is_frame(X):
+        return from_columns(_frame_columns(X) + target, limits)
+    if isinstance(X, list | tuple):
+        return from_columns(_matrix_columns(X) + target, limits)
+    X = X if isinstance(X, np.ma.MaskedArray) else np.asarray(X)
+    if X.ndim not in (1, 2):
+        raise bad_table("/X", "X must be a dense array of rows by columns, or one flat column.")
+    X = X[:, None] if X.ndim == 1 else X
+    check_size(len(X), X.shape[1] + len(target), limits)
+    if X.dtype.kind not in "biuf" or isinstance(X, np.ma.MaskedArray):
+        return from_columns([*zip(feature_names(X.shape[1])[0], X.T, strict=True), *target], limits)
+    common_length({"X": len(X)} | {name: _length(name, values) for name, values in target})
+    return MatrixTable(X, target[0][1] if target else None)
+
+
+def from_columns(columns: Sequence[tuple[Any, Any]], limits: Limits) -> Table:
+    if columns and all(value is None or isinstance(value, _SCALARS) for _, value in columns):
+        columns = [(name, [value]) for name, value in columns]
+    rows = common_length({str(name): _length(name, values) for name, values in columns})
+    check_size(rows, len(columns), limits)
+    return Table(rows, by_name(columns), column)
+
+
+def column(values: Any) -> Column:
+    """The column for a list, an array or a series."""
+    if isinstance(values, np.ma.MaskedArray):
+        values = values.tolist()
+    dtype = getattr(values, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return Numbers(np.asarray(values))
+    if isinstance(dtype, np.dtype) and dtype.kind == "U":
+        return _fixed_width_text(np.asarray(values))
+    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+        from priorfit.tables.arrow_columns import exported_column
+
+        if (exported := exported_column(values)) is not None:
+            return exported
+    cells = pack(list(values))
+    return cells if isinstance(cells, Unusable) else join([cells])
+
+
+def pack(values: Sequence[Any]) -> Any:
+    """Python values as a NumPy array of numbers, an Arrow array of text, or `Unusable`."""
+    types = set(map(type, values))
+    if types == {bool}:
+        return np.array(values, bool)
+    if types <= {float, int, NoneType, np.float64} and (
+        int not in types or all(abs(value) < EXACT_INTEGERS for value in values if value)
+    ):
+        return np.array(values, np.float64)
+    from priorfit.tables.arrow_columns import text_array
+
+    try:
+        return text_array(list(values if types <= {str, NoneType} else map(_as_text, values)))
+    except (TypeError, ValueError):
+        row = next((row for row, value in enumerate(values) if not _is_cell(value)), 0)
+        return Unusable("bad_cell", "this is not a number or text. Send one value a cell.", (row,))
+
+
+def join(parts: list[Any]) -> Column:
+    """One column from what `pack` made of its consecutive parts."""
+    if all(isinstance(part, np.ndarray) and part.dtype == parts[0].dtype for part in parts):
+        return Numbers(parts[0] if len(parts) == 1 else np.concatenate(parts or [[]]))
+    from priorfit.tables.arrow_columns import joined_text
+
+    return joined_text(parts)
+
+
+def record_names(rows: Sequence[Any], rows_before: int) -> list[Any]:
+    """Every name that some row has, in order of appearance."""
+    for number, row in enumerate(rows, rows_before + 1):
+        if not isinstance(row, Mapping):
+            detail = f"Row {number} has no column names. {_SHAPES} Unnamed rows go in X."
+            raise InvalidInput("bad_table", detail, [Fault(detail=detail, row=number)])
+    return list(dict.fromkeys(chain.from_iterable(rows)))
+
+
+def check_widths(rows: Sequence[Any], width: int, rows_before: int) -> None:
+    """Refuse a row of X that is not as long as the first."""
+    for number, row in enumerate(rows, rows_before + 1):
+        if not _is_sequence(row) or len(row) != width:
+            found = len(row) if _is_sequence(row) else 0
+            detail = (
+                f"Row {number} of X is not a list of {width} values, as the first is. "
+                "Give every row the same length, with null where a value is missing."
+            )
+            fault = Fault(detail=detail, row=number, column=f"x{min(found, width)}")
+            raise InvalidInput("ragged_rows", detail, [fault])
+
+
+def bad_table(pointer: str, detail: str) -> InvalidInput:
+    return bad_option("bad_table", pointer, detail)
+
+
+def _matrix_columns(X: Sequence[Any]) -> list[tuple[Any, Any]]:
+    if not X or not _is_sequence(X[0]):
+        return [("x0", X)]
+    check_widths(X, len(X[0]), 0)
+    return list(zip(feature_names(len(X[0]))[0], zip(*X, strict=True), strict=True))
+
+
+def _is_frame(data: Any) -> bool:
+    return hasattr(data, "columns")
+
+
+def _frame_columns(frame: Any) -> list[tuple[Any, Any]]:
+    if hasattr(frame, "collect"):
+        frame = frame.collect()
+    if hasattr(frame, "items"):
+        return list(frame.items())
+    names = getattr(frame, "column_names", None) or frame.columns
+    return [(name, frame[name]) for name in names]
+
+
+def _flat(y: Any) -> Any:
+    """A target given as one column of a matrix or a frame."""
+    if len(shape := getattr(y, "shape", ())) == 2 and shape[1] == 1:
+        return _frame_columns(y)[0][1] if _is_frame(y) else y.reshape(-1)
+    return y
+
+
+def _is_sequence(values: Any) -> bool:
+    if isinstance(values, list):
+        return True
+    unordered = isinstance(values, str | bytes | Mapping | set | frozenset)
+    return not unordered and hasattr(values, "__len__") and getattr(values, "ndim", 1) == 1
+
+
+def _length(name: Any, values: Collection[Any]) -> int:
+    if not _is_sequence(values):
+        raise not_a_column(str(name))
+    return len(values)
+
+
+def not_a_column(name: str) -> InvalidInput:
+    detail = f"Column {name[:40]!r} must be a flat list of values. {_SHAPES}"
+    return InvalidInput("bad_table", detail, [Fault(detail=detail, column=name[:100])])
+
+
+def _as_text(value: Any) -> str | None:
+    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if not isinstance(value, _SCALARS):
+        raise TypeError
+    return None if value != value else str(value)
+
+
+def _is_cell(value: Any) -> bool:
+    try:
+        (_as_text(value) or "").encode()
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _fixed_width_text(values: NDArray[np.str_]) -> Column:
+    return join([pack(values.tolist())])

@@ -1,0 +1,55 @@
+"""A model formula once it is parsed."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+BARE_NAME = r"(?:[^\W\d]|\.[^\W\d])[\w.]*"
+_BARE = re.compile(BARE_NAME)
+
+
+def quote(name: str) -> str:
+    """A column's name as a formula spells it: in backticks unless it is a plain word."""
+    return name if _BARE.fullmatch(name) else "`" + name.replace("`", "``") + "`"
+
+
+@dataclass(frozen=True, slots=True)
+class Factor:
+    """One column as a formula uses it: `a`, `log(a)`, `C(a)` or `poly(a, 3)`."""
+
+    column: str
+    log: bool = False
+    categorical: bool = False
+    degree: int | Literal["auto"] | None = None
+
+    @property
+    def name(self) -> str:
+        """What its coefficients are named after."""
+        return f"log({self.column})" if self.log else self.column
+
+    def __str__(self) -> str:
+        text = f"log({quote(self.column)})" if self.log else quote(self.column)
+        if self.categorical:
+            return f"C({text})"
+        return text if self.degree is None else f"poly({text}, {self.degree})"
+
+
+Term = tuple[Factor, ...]
+
+
+@dataclass(frozen=True)
+class Formula:
+    """Its terms are in the formula's order, with `.` and `*` expanded and no repeats."""
+
+    response: Factor
+    terms: tuple[Term, ...]
+    offsets: tuple[Factor, ...] = ()
+    intercept: bool = True
+    dotted: frozenset[str] = frozenset()  # columns that came in only through `.`
+    removed: frozenset[str] = frozenset()  # columns after a minus, where a typo would go unseen
+
+    def __str__(self) -> str:
+        parts = [":".join(map(str, term)) for term in self.terms]
+        parts += [f"offset({offset})" for offset in self.offsets]
+        right = " + ".join(parts) or "1"
+        return f"{self.response} ~ {right}{'' if self.intercept else ' - 1'}"
