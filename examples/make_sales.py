@@ -11,7 +11,7 @@ STORES = {"central": 7.1, "east": 6.7, "north": 6.9, "south": 6.6, "west": 6.8}
 
 
 def sales() -> str:
-    draw = random.Random(6)
+    draw = random.Random(5)
     lines = ["units,price,ads,store"]
     for _week in range(16):
         for store, base in STORES.items():
