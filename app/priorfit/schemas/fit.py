@@ -1,0 +1,86 @@
+"""The options of fit, update and predict."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from priorfit.core.priors import Normal, Prior
+from priorfit.schemas.base import Identifier, Level, Schema
+
+FamilyName = Literal["gaussian", "binomial", "poisson", "negative_binomial", "gamma"]
+Missing = Annotated[
+    Literal["error", "drop"], Field(description="`drop` leaves out incomplete rows.")
+]
+
+
+class CrossValidation(Schema):
+    """How rows are held out."""
+
+    folds: Annotated[int, Field(ge=2, strict=True)] | str = Field(
+        5, description='A number of folds, "loo", or a column of fold labels.'
+    )
+    ordered: bool = Field(False, description="Test only on rows after the training rows.")
+    rule: Literal["min", "1se"] = Field(
+        "min", description="`1se` takes the strongest penalty within a standard error of the best."
+    )
+    seed: int = Field(0, ge=0, description="Of the shuffle that deals rows into folds.")
+
+
+class Candidate(Schema):
+    """A model to compare. What it leaves out is taken from the request."""
+
+    formula: str | None = None
+    prior: Prior | None = None
+    priors: dict[str, Prior] | None = None
+
+
+class FitOptions(Schema):
+    formula: str | None = Field(None, description="Such as `log(y) ~ a + poly(b, 2)`.")
+    target: str | None = Field(None, description="Short for the formula `target ~ .`.")
+    family: FamilyName = "gaussian"
+    prior: Prior = Field(
+        Normal(), description="For each coefficient that `priors` leaves out, but the intercept."
+    )
+    priors: dict[str, Prior] = Field({}, description="By coefficient or by term.")
+    noise_sd: float | None = Field(
+        None, ge=1e-100, le=1e100, description="Gaussian only. Left out, it is estimated."
+    )
+    weights: str | None = Field(None, description="A column of precision weights.")
+    trials: str | None = Field(None, description="Binomial only: a column of trial counts.")
+    positive: str | bool | int | float | None = Field(
+        None, description="Binomial only: the label that is a success."
+    )
+    missing: Missing = "error"
+    cv: CrossValidation | None = Field(None, description="Asks for a held-out score.")
+    candidates: list[Candidate] | None = Field(
+        None, min_length=1, max_length=100, description="Scored on the same folds; the best is kept."
+    )
+    posterior: bool | None = Field(
+        None, description="`false` gives the MAP point alone: no intervals, no updates."
+    )
+    level: Level = 0.95
+    id: Identifier | None = Field(None, description="Left out, one is generated.")
+    replace: bool = Field(False, description="Overwrite the model that has this ID.")
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.formula is not None and self.target is not None:
+            raise ValueError("Give `formula` or `target`, not both")
+        needs = {"noise_sd": "gaussian", "trials": "binomial", "positive": "binomial"}
+        for option, family in needs.items():
+            if getattr(self, option) is not None and self.family != family:
+                raise ValueError(f"`{option}` needs `family` to be {family}, not {self.family}")
+        if self.trials is not None and self.positive is not None:
+            raise ValueError("With `trials` the target counts successes; leave out `positive`")
+        return self
+
+
+class UpdateOptions(Schema):
+    missing: Missing = "error"
+    forget: float = Field(
+        1.0, gt=0, le=1, description="Multiplies the weight and the count of all earlier rows."
+    )
+
+
+class PredictOptions(Schema):
+    level: Level | None = Field(None, description="Left out, the model's own.")

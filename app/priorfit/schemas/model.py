@@ -1,0 +1,108 @@
+"""The replies about a model."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from priorfit.core.priors import PriorType
+from priorfit.schemas.base import Schema
+from priorfit.schemas.fit import FamilyName
+
+
+class Caveat(Schema):
+    """Something about a result that a person may want to act on."""
+
+    code: str
+    detail: str
+
+
+class AppliedPrior(Schema):
+    """The prior as it was applied, in the coefficient's units, in both spellings."""
+
+    type: PriorType
+    loc: float | None = None
+    scale: float | None = None
+    lambda_: float | None = Field(None, alias="lambda")
+    l1_ratio: float | None = None
+    df: float | None = None
+    max_nonzero: int | None = None
+    lower: float | None = None
+    upper: float | None = None
+    tuned: Literal["evidence", "cv"] | None = Field(None, description="What set the strength.")
+    basis: Literal["orthogonal"] | None = Field(
+        None, description="The prior is on the coefficient of an orthogonal polynomial."
+    )
+
+
+class Coefficient(Schema):
+    estimate: float = Field(description="The MAP value.")
+    mean: float | None
+    sd: float | None
+    lower: float | None
+    upper: float | None
+    prior: AppliedPrior
+
+
+class Metrics(Schema):
+    objective: float = Field(description="Deviance plus penalties.")
+    deviance: float
+    null_deviance: float
+    r_squared: float | None
+    effective_parameters: float
+
+
+class PathPoint(Schema):
+    lambda_: float = Field(alias="lambda", description="The standardised strength.")
+    loss: float
+    se: float | None
+
+
+class HeldOut(Schema):
+    loss: float = Field(description="The mean held-out deviance.")
+    se: float | None
+    folds: int
+    lambda_: float | None = Field(None, alias="lambda", description="The strength chosen.")
+    path: list[PathPoint]
+
+
+class CandidateScore(Schema):
+    formula: str
+    prior: PriorType
+    train_loss: float | None
+    loss: float | None
+    se: float | None
+    chosen: bool
+
+
+class ModelReply(Schema):
+    id: str | None
+    version: int
+    formula: str
+    family: FamilyName
+    rows: int | float = Field(description="Rows counted; a fraction after `forget`.")
+    dropped_rows: int | None = Field(None, description="Incomplete rows left out of this batch.")
+    level: float
+    coefficients: dict[str, Coefficient]
+    noise_sd: float | None = None
+    dispersion: float | None = None
+    positive: str | None = Field(None, description="The label that is a success.")
+    metrics: Metrics
+    posterior: Literal["gaussian", "expectation_propagation", "selected_subset"] | None
+    cv: HeldOut | None = None
+    candidates: list[CandidateScore] | None = None
+    optimal: bool | None = Field(None, description="Under `l0`: this subset is proved best.")
+    approximate: bool | None = Field(None, description="Earlier rows count through a summary.")
+    warnings: list[Caveat]
+
+
+class PredictionReply(Schema):
+    id: str | None
+    version: int
+    level: float
+    prediction: list[float] = Field(description="At the MAP coefficients.")
+    expected: list[float] | None = Field(None, description="The mean, for a logged target.")
+    lower: list[float] | None = Field(description="For a new observation.")
+    upper: list[float] | None
+    mean_lower: list[float] | None = Field(description="For the fitted curve.")
+    mean_upper: list[float] | None
+    warnings: list[Caveat]
