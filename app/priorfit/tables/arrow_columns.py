@@ -9,14 +9,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from priorfit.tables.columns import Column, Floats, Kind, Numbers, Unusable, compact
+from priorfit.tables.columns import NOT_FLAT, Column, Floats, Kind, Numbers, Unusable, compact
 from priorfit.tables.labels import Labels
 from priorfit.tables.text import FileMark, Text
 
 _PROBE_ROWS = 32
-_NOTHING = pa.array(["", "NA", "na"])
-_NULL = pa.scalar(None, pa.string())
+_LONGEST_NUMBER = 32
 _MAY_GROUP = r"^\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*$"
+_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
+_FLAT = (
+    *(pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal),
+    *(pa.types.is_temporal, pa.types.is_null, _STRINGS.__contains__),
+    (pa.binary(), pa.large_binary(), pa.binary_view()).__contains__,
+)
 
 
 class ArrowText:
@@ -37,44 +42,75 @@ class ArrowText:
 
     @cached_property
     def _text(self) -> Text:
-        return _decode(pc.dictionary_encode(self._cells), self._mark)
+        return _text_of(pc.dictionary_encode(self._cells).combine_chunks(), self._mark)
 
     @cached_property
     def _plain(self) -> Floats | None:
-        # A cast pays for every cell that fails, so the first rows are tried alone.
-        if self._mark != "." and pc.any(pc.match_substring_regex(self._cells, _MAY_GROUP)).as_py():
+        if self._mark != "." and self._points_may_group():
             return None
         for prepare in (lambda cells: cells, self._tidy):
             with suppress(pa.ArrowInvalid):
+                # A cast pays for every cell that fails, so the first rows are tried alone.
                 prepare(self._cells[:_PROBE_ROWS]).cast(pa.float64())
-                return _to_numpy(prepare(self._cells).cast(pa.float64()))
+                return np.asarray(prepare(self._cells).cast(pa.float64()))
         return None
+
+    def _points_may_group(self) -> bool:
+        return bool(pc.any(pc.match_substring_regex(self._cells, _MAY_GROUP)).as_py())
 
     def _tidy(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
         cells = pc.ascii_trim_whitespace(cells)
         if self._mark == ",":
             cells = pc.replace_substring(cells, ",", ".")
-        return pc.if_else(pc.is_in(cells, _NOTHING), _NULL, cells)
+        return pc.if_else(pc.is_in(cells, pa.array(["", "NA"])), None, cells)
 
 
-def arrow_column(cells: pa.Array | pa.ChunkedArray) -> Column:
+def is_flat(kind: pa.DataType) -> bool:
+    """Whether each cell of this type is one number or one text."""
+    kind = kind.value_type if pa.types.is_dictionary(kind) else kind
+    return any(test(kind) for test in _FLAT)
+
+
+def arrow_column(cells: pa.ChunkedArray) -> Column:
     """The column for any Arrow array."""
-    cells = pa.chunked_array([cells]) if isinstance(cells, pa.Array) else cells
     kind = cells.type
-    if pa.types.is_dictionary(kind) and _is_text(kind.value_type):
-        return _decode(cells, ".")
-    if pa.types.is_dictionary(kind):
-        return arrow_column(cells.cast(kind.value_type))
-    if pa.types.is_floating(kind):
-        return Numbers(_to_numpy(cells))
-    if (pa.types.is_integer(kind) or pa.types.is_boolean(kind)) and not cells.null_count:
-        return Numbers(_to_numpy(cells))
+    if not is_flat(kind):
+        return NOT_FLAT
+    if pa.types.is_floating(kind) or (
+        (pa.types.is_integer(kind) or pa.types.is_boolean(kind)) and not cells.null_count
+    ):
+        return Numbers(np.asarray(cells))
     if pa.types.is_duration(kind):
         return Unusable("bad_column", "it holds durations. Turn them into seconds or days.")
     try:
-        return ArrowText(cells if kind == pa.string() else cells.cast(pa.large_string()))
+        return (
+            _dictionary_column(cells) if pa.types.is_dictionary(kind) else ArrowText(_texts(cells))
+        )
     except pa.ArrowException:
-        return Unusable("bad_column", "its cells are not numbers or text. Send one value a cell.")
+        return NOT_FLAT
+
+
+def exported_column(series: Any) -> Column | None:
+    """The column for a series that speaks Arrow, unless it holds mixed Python objects."""
+    if str(getattr(series, "dtype", "")).lower() == "object":
+        return None
+    try:
+        return arrow_column(pa.chunked_array([series] if isinstance(series, pa.Array) else series))
+    except pa.ArrowException:
+        return None
+
+
+def fixed_width_column(values: NDArray[np.str_]) -> Column:
+    """NumPy's strings are told apart by their bytes, and only the distinct ones are decoded."""
+    values = np.ascontiguousarray(values)
+    buffers = [None, pa.py_buffer(values.view(np.uint8))]
+    encoded = pa.Array.from_buffers(pa.binary(values.itemsize), len(values), buffers)
+    encoded = encoded.dictionary_encode()
+    distinct = np.frombuffer(encoded.dictionary.buffers()[1], values.dtype, len(encoded.dictionary))
+    cells = pa.DictionaryArray.from_arrays(
+        encoded.indices, text_array(distinct.tolist()), safe=False
+    )
+    return _dictionary_column(pa.chunked_array([cells]))
 
 
 def text_array(cells: Any) -> pa.Array:
@@ -84,39 +120,48 @@ def text_array(cells: Any) -> pa.Array:
     return pa.array(cells, from_pandas=True).cast(pa.large_string())
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
-
-
-def _to_numpy(cells: pa.ChunkedArray) -> NDArray[Any]:
-    values: NDArray[Any] = cells.to_numpy()
-    return values
-
-
-def _decode(encoded: pa.ChunkedArray, mark: FileMark) -> Text:
-    """Keep the dictionary entries that occur. Nulls take a code past its end."""
-    if encoded.num_chunks > 1 and encoded.type.value_type == pa.string_view():
-        encoded = encoded.cast(pa.dictionary(pa.int32(), pa.large_string()))
-    whole = encoded.combine_chunks()
-    codes = whole.indices
-    if codes.null_count:
-        codes = codes.cast(pa.int64()).fill_null(len(whole.dictionary))
-    present, places = compact(np.asarray(codes))
-    entries = [*whole.dictionary.to_pylist(), None]
-    return Text([entries[code] for code in present.tolist()], places, mark)
-
-
-def exported_column(series: Any) -> Column | None:
-    """The column for a series that speaks Arrow, unless it holds mixed Python objects."""
-    if str(getattr(series, "dtype", "")).lower() == "object":
-        return None
-    try:
-        return arrow_column(series if isinstance(series, pa.Array) else pa.chunked_array(series))
-    except pa.ArrowException:
-        return None
-
-
 def joined_text(parts: list[Any]) -> Column:
     """One column of text from parts of which some may be NumPy arrays of numbers."""
     texts = [text_array(part) if isinstance(part, np.ndarray) else part for part in parts]
     return ArrowText(pa.chunked_array(texts, pa.large_string()))
+
+
+def _texts(cells: Any) -> Any:
+    if pa.types.is_timestamp(cells.type) and cells.type.tz:
+        cells = cells.cast(pa.timestamp(cells.type.unit, "UTC"))
+    return cells if cells.type == pa.string() else cells.cast(pa.large_string())
+
+
+def _dictionary_column(cells: pa.ChunkedArray) -> Column:
+    chunks = [
+        pa.DictionaryArray.from_arrays(
+            chunk.indices.cast(pa.int32()), _entries(chunk.dictionary), safe=False
+        )
+        for chunk in cells.chunks
+    ]
+    whole = chunks[0] if len(chunks) == 1 else _concatenate(chunks)
+    entries = whole.dictionary
+    # Many short entries may be numbers, which are quicker to convert in bulk.
+    if len(entries) > 1000 and (pc.max(pc.binary_length(entries)).as_py() or 0) <= _LONGEST_NUMBER:
+        with suppress(pa.ArrowInvalid):
+            entries[:_PROBE_ROWS].cast(pa.float64())
+            return ArrowText(pa.chunked_array([whole.dictionary_decode()]))
+    return _text_of(whole, ".")
+
+
+def _entries(dictionary: pa.Array) -> pa.Array:
+    return _texts(dictionary).cast(pa.large_string()).fill_null("")
+
+
+def _concatenate(chunks: list[pa.Array]) -> pa.Array:
+    return pa.chunked_array(chunks, pa.dictionary(pa.int32(), pa.large_string())).combine_chunks()
+
+
+def _text_of(encoded: pa.DictionaryArray, mark: FileMark) -> Text:
+    """Keep the entries that occur, each once. Nulls take a code past the dictionary's end."""
+    entries, codes = encoded.dictionary, encoded.indices
+    present, places = compact(
+        np.asarray(codes.fill_null(len(entries)) if codes.null_count else codes)
+    )
+    cells = entries.take(present[present < len(entries)]).to_pylist()
+    return Text(cells + [""] * bool(codes.null_count), places, mark)

@@ -1,43 +1,41 @@
-"""Arrow and Parquet files."""
+"""What Arrow and Parquet files share: they may be damaged, and may hold far more than their size."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from priorfit.errors import InvalidInput
 from priorfit.limits import Limits
-from priorfit.tables.arrow_columns import arrow_column
-from priorfit.tables.table import Table, by_name, check_size
+from priorfit.tables.table import by_name, too_many_cells
+
+_BYTES_PER_CELL = 10
+_PANDAS_INDEX = "__index_level_"
 
 
-def read_arrow(body: bytes | memoryview, limits: Limits) -> Table:
-    with _refusing_damage("Arrow"):
-        buffer = pa.py_buffer(body)
-        is_file = bytes(body[:6]) == b"ARROW1"
-        return _table(
-            (pa.ipc.open_file if is_file else pa.ipc.open_stream)(buffer).read_all(), limits
-        )
+class Allowance:
+    """The bytes that a file may unpack to: what the limit's cells would take as numbers."""
 
+    def __init__(self, file_size: int, limits: Limits) -> None:
+        self.left = max(_BYTES_PER_CELL * limits.max_cells, 4 * file_size, 1 << 20)
+        self._limits = limits
 
-def read_parquet(body: bytes | memoryview, limits: Limits) -> Table:
-    with _refusing_damage("Parquet"):
-        return _table(pq.ParquetFile(pa.BufferReader(body)).read(), limits)
-
-
-def _table(cells: pa.Table, limits: Limits) -> Table:
-    check_size(cells.num_rows, cells.num_columns, limits)
-    cells.validate(full=True)
-    return Table(
-        cells.num_rows, by_name(zip(cells.column_names, cells.columns, strict=True)), arrow_column
-    )
+    def spend(self, size: int) -> None:
+        self.left -= max(size, 0)
+        if self.left < 0:
+            raise too_many_cells(self._limits)
 
 
 @contextmanager
-def _refusing_damage(form: str) -> Iterator[None]:
+def refusing_damage(form: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, ValueError):
-        detail = f"The body is not a whole {form} file. Write it again, and send it as binary."
+    except (pa.ArrowException, OSError, ValueError, IndexError, OverflowError):
+        detail = f"This is not a whole, sound {form} file. Write it again, and send it as binary."
         raise InvalidInput("bad_file", detail) from None
+
+
+def without_row_names(columns: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+    """A table's sources, less the unnamed index that pandas stores beside them."""
+    return by_name(column for column in columns if not column[0].startswith(_PANDAS_INDEX))

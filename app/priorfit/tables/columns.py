@@ -64,6 +64,7 @@ class Unusable:
 
 
 TWINS = Unusable("duplicate_column", "two columns have this name. Rename or remove one of them.")
+NOT_FLAT = Unusable("bad_column", "its cells are not numbers or text. Send one value a cell.")
 
 
 def _factorize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:

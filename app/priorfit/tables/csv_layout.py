@@ -73,11 +73,11 @@ def _layout(head: str, separator: str) -> Layout | None:
             rows[line] = [cell.strip() for cell in row]
     except csv.Error:
         pass  # Reading the whole file names the fault.
-    line = _header_line(rows) if rows else None
-    if line is None:
+    header = _header_line(rows) if rows else None
+    if header is None:
         return None
-    below = [row for other, row in rows.items() if other > line]
-    return Layout(separator, line, rows[line][: extent(rows[line])], below)
+    below = [row for line, row in rows.items() if line > header]
+    return Layout(separator, header, rows[header][: extent(rows[header])], below)
 
 
 def _header_line(rows: dict[int, Row]) -> int | None:

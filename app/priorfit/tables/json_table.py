@@ -54,7 +54,7 @@ class _Parts:
 def read_json(body: bytes | memoryview, limits: Limits) -> tuple[Table, dict[str, Any]]:
     """The table in a JSON request, and the options beside it."""
     view = memoryview(body)
-    view = view[3:] if view[:3] == codecs.BOM_UTF8 else view
+    view = view[3:] if bytes(view[:3]) == codecs.BOM_UTF8 else view
     try:
         try:
             return _read(view, limits)

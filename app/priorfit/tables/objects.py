@@ -95,8 +95,10 @@ def column(values: Any) -> Column:
     dtype = getattr(values, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
         return Numbers(np.asarray(values))
-    if isinstance(dtype, np.dtype) and dtype.kind == "U":
-        return _fixed_width_text(np.asarray(values))
+    if isinstance(dtype, np.dtype) and dtype.kind == "U" and len(values):
+        from priorfit.tables.arrow_columns import fixed_width_column
+
+        return fixed_width_column(values)
     if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
         from priorfit.tables.arrow_columns import exported_column
 
@@ -181,7 +183,7 @@ def _frame_columns(frame: Any) -> list[tuple[Any, Any]]:
 
 def _flat(y: Any) -> Any:
     """A target given as one column of a matrix or a frame."""
-    if len(shape := getattr(y, "shape", ())) == 2 and shape[1] == 1:
+    if getattr(y, "shape", ())[1:] == (1,):
         return _frame_columns(y)[0][1] if _is_frame(y) else y.reshape(-1)
     return y
 
@@ -218,7 +220,3 @@ def _is_cell(value: Any) -> bool:
     except (TypeError, ValueError):
         return False
     return True
-
-
-def _fixed_width_text(values: NDArray[np.str_]) -> Column:
-    return join([pack(values.tolist())])

@@ -56,16 +56,15 @@ def read_table(body: Body, media_type: str | None, limits: Limits) -> Table:
             raise InvalidInput("bad_file", f"The file is {what}, and send that.")
     if _JSON.match(view):
         return _read_json_file(view, limits)
-    from priorfit.tables import binary, delimited
+    from priorfit.tables import arrow_file, delimited, parquet_file
 
     if start.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
-        return binary.read_arrow(view, limits)
+        return arrow_file.read_arrow(view, limits)
     if start.startswith(b"PAR1\x15") or media_type == PARQUET:
-        return binary.read_parquet(view, limits)
+        return parquet_file.read_parquet(view, limits)
     if media_type is not None and not media_type.startswith("text/"):
-        return binary.read_arrow(view, limits)
-    text = body.read_bytes() if isinstance(body, Path) and isinstance(view.obj, mmap.mmap) else view
-    return delimited.read_delimited(body if isinstance(body, bytes) else bytes(text), limits)
+        return arrow_file.read_arrow(view, limits)
+    return delimited.read_delimited(body if isinstance(body, bytes) else bytes(view), limits)
 
 
 def read_json(body: Body, limits: Limits) -> tuple[Table, dict[str, Any]]:

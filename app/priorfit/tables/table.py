@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from priorfit.errors import MAX_FAULTS, Fault, InvalidInput, TooLarge
 from priorfit.limits import Limits
@@ -30,7 +30,7 @@ class Table:
         rows: int,
         sources: Mapping[str, Any],
         open_column: Callable[[Any], Column],
-        lines: Sequence[int] | None = None,
+        lines: NDArray[np.intp] | None = None,
     ) -> None:
         self.rows = rows
         self.names = tuple(sources)

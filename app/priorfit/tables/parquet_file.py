@@ -1,0 +1,70 @@
+"""Parquet files. A column is unpacked when it is used, once its stated size is within the limits."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from priorfit.limits import Limits
+from priorfit.tables.arrow_columns import arrow_column, is_flat
+from priorfit.tables.binary import Allowance, refusing_damage, without_row_names
+from priorfit.tables.columns import NOT_FLAT, Column
+from priorfit.tables.table import Table, check_size
+
+
+def read_parquet(body: memoryview, limits: Limits) -> Table:
+    with refusing_damage("Parquet"):
+        file = _File(body, limits)
+        return Table(file.rows, without_row_names(file.leaves()), file.column)
+
+
+class _File:
+    def __init__(self, body: memoryview, limits: Limits) -> None:
+        self._buffer = pa.py_buffer(body)
+        self._allowance = Allowance(len(body), limits)
+        self._plain = self._reader()
+        metadata = self._plain.metadata
+        self._groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        self.rows: int = sum(max(group.num_rows, 0) for group in self._groups)
+        check_size(self.rows, metadata.num_columns, limits)
+        # Read as a dictionary, a long string that repeats is held once.
+        self._encoded = self._reader(metadata=metadata, read_dictionary=range(metadata.num_columns))
+
+    def leaves(self) -> list[tuple[str, int | None]]:
+        """Each column's place among the stored ones. A nested column has none."""
+        places = {tuple(path): place for place, path in enumerate(self._plain.column_paths)}
+        return [
+            (field.name, places.get((field.name,)) if is_flat(field.type) else None)
+            for field in self._plain.schema_arrow
+        ]
+
+    def column(self, place: int | None) -> Column:
+        if place is None:
+            return NOT_FLAT
+        with refusing_damage("Parquet"):
+            parts = [group.column(place) for group in self._groups]
+            if [part.num_values for part in parts] != [group.num_rows for group in self._groups]:
+                raise ValueError(place)
+            size = sum(max(part.total_uncompressed_size, 0) for part in parts)
+            fixed_width = self._plain.metadata.schema.column(place).length or 0
+            self._allowance.spend(max(size, fixed_width * self.rows))
+            if any(name.startswith("DELTA_") for part in parts for name in part.encodings):
+                cells = self._read_in_steps(place, size)
+            else:
+                cells = self._encoded.read_all(column_indices=[place], use_threads=False).column(0)
+            if len(cells) != self.rows:
+                raise ValueError(place)
+            cells.validate(full=True)
+            return arrow_column(cells)
+
+    def _read_in_steps(self, place: int, size: int) -> pa.ChunkedArray:
+        """Delta encoding stores a shared prefix once, so each cell may be as long as all of them."""
+        step = min(max(self._allowance.left // (8 * size + 1), 1), 1 << 16)
+        chunks = []
+        for batch in self._plain.iter_batches(step, range(len(self._groups)), [place], False):
+            self._allowance.spend(batch.nbytes)
+            chunks.append(batch.column(0))
+        return pa.chunked_array(chunks, None if chunks else pa.null())
+
+    def _reader(self, **options: object) -> pq.ParquetReader:
+        reader = pq.ParquetReader()
+        reader.open(pa.BufferReader(self._buffer), page_checksum_verification=True, **options)
+        return reader
