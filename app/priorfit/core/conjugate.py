@@ -5,13 +5,14 @@ A coin is a die with two sides, and each side of any die is by itself a Beta dis
 
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
 
-BetaFunction = Callable[[float, float, float], float]
+BetaFunction = Callable[..., Any]
 
 
 class Marginal(NamedTuple):
@@ -27,12 +28,10 @@ def marginal(alpha: float, beta: float, level: float) -> Marginal:
     total = alpha + beta
     mean = alpha / total
     tail = (1 - level) / 2
-    return Marginal(
-        mean=mean,
-        sd=math.sqrt(mean * (beta / total) / (total + 1)),
-        lower=_quantile(special.betainc, special.betaincinv, alpha, beta, tail),
-        upper=_quantile(special.betaincc, special.betainccinv, alpha, beta, tail),
-    )
+    lower = _quantile(special.betainc, special.betaincinv, alpha, beta, tail)
+    upper = _quantile(special.betaincc, special.betainccinv, alpha, beta, tail)
+    sd = math.sqrt(mean * (beta / total) / (total + 1))
+    return Marginal(mean, sd, min(lower, upper), upper)  # Rounding can cross ends that touch.
 
 
 def _quantile(area: BetaFunction, inverse: BetaFunction, a: float, b: float, tail: float) -> float:
@@ -43,7 +42,14 @@ def _quantile(area: BetaFunction, inverse: BetaFunction, a: float, b: float, tai
             lambda t: area(a, b, special.expit(t)) - tail, -750, 40, maxiter=500
         )
         point = special.expit(log_odds)
-    return float(point)
+    return float(point) if point > 1e-300 else 0.0
+
+
+def others(shapes: Sequence[float]) -> list[float]:
+    """For each side, the sum of the other shapes. Subtracting from the total could give 0."""
+    before = [0.0, *accumulate(shapes[:-1])]
+    after = [0.0, *accumulate(shapes[:0:-1])]
+    return [left + right for left, right in zip(before, reversed(after), strict=True)]
 
 
 def shares(weights: Sequence[float]) -> Sequence[float | None]:

@@ -50,7 +50,8 @@ class Arms(NamedTuple):
     def log_density(self, offset: Array) -> Array:
         """Relative to the peak, at an offset from it, so that no large terms cancel."""
         alpha, beta = self
-        return -alpha * _log_mix(alpha, beta, -offset) - beta * _log_mix(beta, alpha, offset)
+        drop: Array = alpha * _log_mix(alpha, beta, -offset) + beta * _log_mix(beta, alpha, offset)
+        return -drop
 
     def edge(self, direction: int) -> Array:
         """Where the mass ends, below (−1) or above (1) the peak."""

@@ -5,6 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from priorfit.errors import InvalidInput, Unavailable
@@ -91,16 +92,13 @@ class Database:
         try:
             result = transaction(connection)
             connection.execute("COMMIT")
-        except BaseException:
-            self._roll_back(connection)
+        except BaseException as error:
+            with suppress(self.backend.error):
+                connection.execute("ROLLBACK")
+            if isinstance(error, self.backend.error):  # After a failover it may lead to a standby.
+                self._disconnect()
             raise
         return result
-
-    def _roll_back(self, connection: Connection) -> None:
-        try:
-            connection.execute("ROLLBACK")
-        except self.backend.error:
-            self._disconnect()
 
     def _execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         """Run a statement that is safe to repeat: an idle connection may have died unnoticed."""

@@ -33,7 +33,7 @@ class PostgresConnection:
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         # Binary results halve a model's bytes, but cannot be had for a script of statements.
         cursor = self._connection.execute(
-            sql.replace("?", "%s"), parameters or None, binary=bool(parameters)
+            sql.replace("?", "%s"), [*map(_storable, parameters)] or None, binary=bool(parameters)
         )
         return cursor.fetchall() if cursor.description else []
 
@@ -75,6 +75,11 @@ class Postgres:
     def explain(self, error: Exception) -> str:
         # Lines after the first may quote the row at fault.
         return str(error).partition("\n")[0]
+
+
+def _storable(value: object) -> object:
+    """PostgreSQL refuses a NUL in text, but looking up such an ID should only find nothing."""
+    return value.replace("\0", "\ufffd") if isinstance(value, str) else value
 
 
 def _parse(url: str) -> dict[str, Any]:

@@ -23,13 +23,27 @@ ROWS_A_STATEMENT = 500
 _decode = msgspec.json.Decoder(Tally).decode
 
 
+class Step(NamedTuple):
+    """A stream's move from one count of committed lines to the next, and their hash so far."""
+
+    start: int
+    end: int
+    digest: str
+
+
 class Write(NamedTuple):
     addition: Addition
     #: Makes the reply. It runs inside the transaction, so that a claim can keep it.
-    answer: Callable[[Added], Receipt]
+    answer: Callable[[Added], bytes]
     claim: Claim | None = None
-    #: For a stream: how many lines it takes its claim to have committed.
-    after_lines: int | None = None
+    step: Step | None = None
+
+    def continues(self, earlier: Receipt) -> bool:
+        return self.step is not None and self.step.start == earlier.lines
+
+    def receipt(self, tally_id: str, added: Added) -> Receipt:
+        _, lines, digest = self.step or Step(0, 0, "")
+        return Receipt(tally_id, self.answer(added), lines, digest)
 
 
 class Waiting(NamedTuple):
@@ -52,17 +66,17 @@ class Tallies:
     async def get(self, kind: Kind, ids: Sequence[str]) -> list[Tally]:
         """These tallies, as they all stood at one moment."""
         sql = f"SELECT id, state FROM priorfit_tallies WHERE kind = ? AND id IN ({_marks(ids)})"
-        states = dict(await self._database.read(sql, kind, *ids))
+        states: dict[str, bytes] = dict(await self._database.read(sql, kind, *ids))
         for tally_id in ids:
             if tally_id not in states:
-                raise unknown_tally(kind, tally_id)
+                raise _unknown_tally(kind, tally_id)
         return [_decode(states[tally_id]) for tally_id in ids]
 
-    async def page(self, kind: Kind, after: str = "", limit: int = 100) -> dict[str, Tally]:
+    async def page(self, kind: Kind, after: str = "", limit: int = 100) -> list[tuple[str, Tally]]:
         """The tallies whose IDs follow `after`, in order."""
         sql = "SELECT id, state FROM priorfit_tallies WHERE kind = ? AND id > ? ORDER BY id LIMIT ?"
         rows = await self._database.read(sql, kind, after, limit)
-        return {tally_id: _decode(state) for tally_id, state in rows}
+        return [(tally_id, _decode(state)) for tally_id, state in rows]
 
     async def delete(self, kind: Kind, tally_id: str) -> None:
         def transaction(connection: Connection) -> None:
@@ -124,6 +138,7 @@ class Draft:
         self, connection: Connection, kind: Kind, tally_id: str, writes: list[Write]
     ) -> None:
         self._connection = connection
+        self._id = tally_id
         self._key = (kind, tally_id)
         rows = connection.execute(
             "SELECT state FROM priorfit_tallies WHERE kind = ? AND id = ?", self._key
@@ -135,11 +150,11 @@ class Draft:
 
     def apply(self, write: Write) -> Receipt:
         earlier = find_receipt(self._connection, write.claim)
-        if earlier and earlier.lines != write.after_lines:
+        if earlier and not write.continues(earlier):
             return earlier
         added = add(self._tally, write.addition, self._outcomes)
         self._tally = added.tally
-        receipt = write.answer(added)
+        receipt = write.receipt(self._id, added)
         keep_receipt(self._connection, write.claim, receipt)
         return receipt
 
@@ -176,5 +191,5 @@ def _in_parts(items: list[T]) -> Iterator[list[T]]:
     return (items[at : at + ROWS_A_STATEMENT] for at in range(0, len(items), ROWS_A_STATEMENT))
 
 
-def unknown_tally(kind: Kind, tally_id: str) -> NotFound:
+def _unknown_tally(kind: Kind, tally_id: str) -> NotFound:
     return NotFound("not_found", f"No {kind} has the ID {tally_id[:64]!r}. An update creates one.")

@@ -1,0 +1,143 @@
+"""What the routes for coins and for dice share."""
+
+import asyncio
+from codecs import BOM_UTF8
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import msgspec
+from fastapi import Request, Response
+from starlette.requests import HTTPConnection
+
+from priorfit.errors import InvalidInput, TooLarge, UnsupportedMedia, bad_option
+from priorfit.schemas.base import Schema, parse_options
+from priorfit.schemas.counts import MAX_SIDES, Page
+from priorfit.schemas.counts_flips import NOT_JSON
+from priorfit.server.idempotency import claim_of
+from priorfit.server.openapi import parameter, schema_of
+from priorfit.server.routing import JSON, media_type, read_body
+from priorfit.store import Store
+from priorfit.store.tallies import Kind, Write
+from priorfit.store.tally import Tally, add
+
+T = TypeVar("T")
+Parsed = TypeVar("Parsed", bound=Schema)
+Options = dict[str, Any]
+
+# One body is one transaction, and other writes wait for it. Streams have no such limit.
+MAX_JSON_BYTES = 16 * 2**20
+PARSED_INLINE_BYTES = 2**14
+
+
+def store_of(connection: HTTPConnection) -> Store:
+    store: Store = connection.app.state.store
+    return store
+
+
+async def update_from_json(
+    request: Request, kind: Kind, interpret: Callable[[Options], tuple[str | None, Write]]
+) -> Response:
+    """Answer an update whose options, from the body and the query, `interpret` makes a write."""
+    content_type = media_type(request)
+    if content_type not in (JSON, ""):
+        raise _not_json(kind)
+    limit = min(request.app.state.settings.max_body_bytes, MAX_JSON_BYTES)
+    body = await read_body(request, limit)
+    if body and not content_type:
+        raise _not_json(kind)
+
+    def parse() -> tuple[str | None, Write]:
+        return interpret(_merged(_json_object(body), query_options(request)))
+
+    tally_id, write = await off_loop_if_large(len(body), parse)
+    if tally_id is None:
+        reply = await asyncio.to_thread(lambda: write.answer(add(None, write.addition, {})))
+    else:
+        write = write._replace(claim=await claim_of(request, body))
+        reply = (await store_of(request).tallies.add(kind, tally_id, write)).reply
+    return Response(reply, media_type=JSON)
+
+
+async def off_loop_if_large(size: int, parse: Callable[[], T]) -> T:
+    return await asyncio.to_thread(parse) if size > PARSED_INLINE_BYTES else parse()
+
+
+def query_options(connection: HTTPConnection) -> Options:
+    """The query string, in which an object or a list is written as JSON."""
+    options: Options = {}
+    if not connection.scope["query_string"]:
+        return options
+    for name, text in connection.query_params.multi_items():
+        if name in options:
+            raise _given_twice(name)
+        try:
+            options[name] = msgspec.json.decode(text) if text.startswith(("{", "[")) else text
+        except NOT_JSON:
+            raise bad_option("invalid_option", f"/{name}", f"`{name}` is not valid JSON.") from None
+    return options
+
+
+def read_query(schema: type[Parsed], connection: HTTPConnection) -> Parsed:
+    return parse_options(schema, query_options(connection))
+
+
+async def find(request: Request, kind: Kind) -> tuple[str, Tally]:
+    """The ID in the path, and its tally."""
+    tally_id = request.path_params["id"]
+    [tally] = await store_of(request).tallies.get(kind, [tally_id])
+    return tally_id, tally
+
+
+async def delete(request: Request, kind: Kind) -> Response:
+    await store_of(request).tallies.delete(kind, request.path_params["id"])
+    return Response(status_code=204)
+
+
+async def list_page(request: Request, kind: Kind) -> tuple[list[tuple[str, Tally]], str | None]:
+    """The page that the query asks for, and the ID after which the next one starts."""
+    page = read_query(Page, request)
+    found = await store_of(request).tallies.page(kind, page.after, page.limit + 1)
+    return found[: page.limit], found[-2][0] if len(found) > page.limit else None
+
+
+def json_content(schema: type[Schema], examples: Options) -> Options:
+    """The OpenAPI description of a JSON body."""
+    named = {name: {"value": value} for name, value in examples.items()}
+    return {JSON: {"schema": schema_of(schema), "examples": named}}
+
+
+def id_parameter(example: str) -> Options:
+    return parameter("id", "path", {"type": "string"}, "The ID.", example=example)
+
+
+def _json_object(body: bytes) -> Options:
+    try:
+        options = msgspec.json.decode(body.removeprefix(BOM_UTF8) or b"{}")
+    except NOT_JSON as error:
+        raise InvalidInput("invalid_json", f"The body is not valid JSON ({error}).") from None
+    if not isinstance(options, dict):
+        detail = 'The body must be an object, such as {"id": "a", "observations": [1, 0, 1]}.'
+        raise InvalidInput("invalid_json", detail)
+    # Validation would otherwise report on each of a million keys.
+    if any(
+        isinstance(part, dict) and len(part) > MAX_SIDES for part in [options, *options.values()]
+    ):
+        raise TooLarge("too_many_keys", f"An object may have at most {MAX_SIDES:,} keys.")
+    return options
+
+
+def _merged(body: Options, query: Options) -> Options:
+    for name in body.keys() & query.keys():
+        if body[name] != query[name]:
+            raise _given_twice(name)
+    return body | query
+
+
+def _given_twice(name: str) -> InvalidInput:
+    return bad_option("invalid_option", f"/{name}", f"`{name}` is given twice. Give it once.")
+
+
+def _not_json(kind: Kind) -> UnsupportedMedia:
+    stream = ", or `Content-Type: application/x-ndjson` for a stream" if kind == "coin" else ""
+    detail = f"Send the header `Content-Type: application/json`{stream}."
+    return UnsupportedMedia("unsupported_media_type", detail)
