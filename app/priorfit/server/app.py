@@ -1,23 +1,27 @@
 """The application: `uvicorn --factory priorfit.server.app:create_app` serves it."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cache
+from functools import cache, partial
 from importlib.metadata import version
 
 from fastapi import APIRouter, FastAPI
 from fastapi.middleware import Middleware
 from fastapi_offline import FastAPIOffline
 
-from priorfit.server import health
+from priorfit.server import coins, dice, health, metrics
 from priorfit.server.guards import STATIC, KeyRequired, LocalOnly
+from priorfit.server.logs import configure_logs
 from priorfit.server.openapi import describe
+from priorfit.server.pool import Pool
 from priorfit.server.problems import HANDLERS
 from priorfit.server.settings import Settings, load_settings
+from priorfit.server.worker import Worker
 from priorfit.store import open_store
 
 # Paths are tried in this order, so the busiest come first.
-ROUTERS: list[APIRouter] = [health.router]
+ROUTERS: list[APIRouter] = [coins.router, dice.router, health.router, metrics.router]
 
 DESCRIPTION = """\
 Regression with priors. Post a table to `/fit`, get predictions with intervals, and add rows
@@ -25,14 +29,15 @@ without sending the old ones again. Count coin flips and dice rolls, and compare
 """
 
 
-def create_app(settings: Settings | None = None) -> FastAPI:
-    settings = settings or load_settings()
+def create_app(first_worker: Worker | None = None) -> FastAPI:
+    settings = load_settings()
+    configure_logs()
     app = FastAPIOffline(
         title="priorfit",
         version=version("priorfit"),
         description=DESCRIPTION,
-        lifespan=_lifespan,
-        middleware=[_guard(settings)],
+        lifespan=partial(_lifespan, first_worker),
+        middleware=[Middleware(metrics.Timed), _guard(settings)],
         exception_handlers=HANDLERS,
         redoc_url=None,
         static_url=f"{STATIC}docs",
@@ -54,7 +59,13 @@ def _guard(settings: Settings) -> Middleware:
 
 
 @asynccontextmanager
-async def _lifespan(app: FastAPI) -> AsyncIterator[None]:
+async def _lifespan(first_worker: Worker | None, app: FastAPI) -> AsyncIterator[None]:
     settings: Settings = app.state.settings
-    async with open_store(settings.store, cache_bytes=settings.cache_bytes) as app.state.store:
+    app.state.pool = Pool(settings)
+    async with (
+        open_store(settings.store, cache_bytes=settings.cache_bytes) as app.state.store,
+        app.state.pool.running(first_worker or Worker()),
+    ):
+        sampler = asyncio.create_task(metrics.keep_sampling(app.state))
         yield
+        sampler.cancel()

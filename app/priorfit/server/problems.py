@@ -8,10 +8,12 @@ from typing import Any
 from fastapi import Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 
 from priorfit.errors import Fault, InvalidInput, NotFound, PriorfitError
 from priorfit.schemas.problem import PROBLEM_MEDIA_TYPE
+from priorfit.server.logs import internal_error
 
 _METHODS = ("GET", "POST", "PUT", "DELETE")
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
@@ -67,8 +69,19 @@ def _is_routed(request: Request, method: str) -> bool:
     return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)
 
 
+async def _cut_off(request: Request, error: ClientDisconnect) -> Response:
+    return problem_response(InvalidInput("body_cut_off", "The body was not sent to its end."))
+
+
+async def _crashed(request: Request, error: Exception) -> Response:
+    # The error goes on to uvicorn, which logs it and closes the connection.
+    return problem_response(internal_error(), {"Connection": "close"})
+
+
 HANDLERS: dict[Any, Any] = {
     PriorfitError: _refused,
     RequestValidationError: _bad_parameters,
     HTTPException: _no_route,
+    ClientDisconnect: _cut_off,
+    Exception: _crashed,
 }

@@ -1,6 +1,6 @@
 """What the routes share: a cheap way to be called, and ways to read a body and to reply."""
 
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
 import msgspec
@@ -34,7 +34,7 @@ def media_type(request: Request) -> str:
     return request.headers.get("content-type", "").partition(";")[0].strip().lower()
 
 
-async def body_chunks(request: Request, limit: int) -> AsyncIterator[bytes]:
+async def body_chunks(request: Request, limit: int) -> AsyncGenerator[bytes]:
     """The body as it arrives, refused as soon as it is known to pass `limit` bytes."""
     _check_size(int(request.headers.get("content-length", 0)), limit)
     size = 0

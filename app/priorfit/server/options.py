@@ -1,0 +1,36 @@
+"""A request's options, from wherever it put them: beside a JSON table, in a form or in the URL."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from priorfit.errors import InvalidInput, bad_option
+from priorfit.schemas.base import LONGEST_QUOTE, pointer
+from priorfit.tables.spelling import excerpt
+
+# Objects and lists are written as JSON, but these name columns or labels, such as `[kg]`.
+_ALWAYS_TEXT = frozenset({"formula", "target", "weights", "trials", "positive"})
+
+
+def gather_options(fields: Iterable[tuple[str, str]], beside: dict[str, Any]) -> dict[str, Any]:
+    """The text `fields` together with the options `beside` a JSON table, not yet validated."""
+    options = dict(beside)
+    for name, text in fields:
+        is_json = name not in _ALWAYS_TEXT and text.lstrip().startswith(("{", "["))
+        value = _decode(name, text) if is_json else text
+        if options.setdefault(name, value) != value:
+            raise _bad(name, "is given twice. Give it once.")
+    return options
+
+
+def _decode(name: str, text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise _bad(name, f"is not valid JSON ({error}). Put names in double quotes.") from None
+
+
+def _bad(name: str, fault: str) -> InvalidInput:
+    detail = f"The option {excerpt(name)} {fault}"
+    return bad_option("invalid_option", pointer(name[:LONGEST_QUOTE]), detail)
