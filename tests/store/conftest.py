@@ -1,0 +1,42 @@
+import os
+
+import pytest
+
+from priorfit.store import open_store
+from tests.support.postgres import Cluster, find_binaries
+
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    binaries = find_binaries()
+    if not binaries:
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("PostgreSQL is not installed: initdb was not found")
+    with Cluster(binaries) as running:
+        yield running
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def location(request, tmp_path):
+    """A new, empty store. Every test that uses it runs on both databases."""
+    if request.param == "sqlite":
+        return str(tmp_path / "store.db")
+    return request.getfixturevalue("cluster").new_database()
+
+
+@pytest.fixture
+async def store(location):
+    async with open_store(location) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def replica(location):
+    """The same store, as another process would have it open."""
+    async with open_store(location) as opened:
+        yield opened
