@@ -11,6 +11,7 @@ from pathlib import Path
 
 import httpx
 import psutil
+from prometheus_client.parser import text_string_to_metric_families
 
 SCRIPTS = Path(sys.executable).parent
 
@@ -78,6 +79,20 @@ class Service:
         self.process.send_signal(how)
         return self.process.wait(60)
 
+    def stop_leaving_nothing(self, how):
+        """Stop it, and check that its processes and its temporary files go too."""
+        children = self.children
+        self.stop(how)
+        wait_until(lambda: not any(map(_is_alive, children)), seconds=20)
+        assert not list(self.temporary.iterdir())
+
+    def metric(self, name, **labels):
+        for family in text_string_to_metric_families(self.http.get("/metrics").text):
+            for sample in family.samples:
+                if (sample.name, sample.labels) == (name, labels):
+                    return sample.value
+        return 0
+
     def restart(self, how=signal.SIGTERM):
         self.stop(how)
         return self.start()
@@ -87,6 +102,12 @@ class Service:
         with suppress(httpx.TransportError):
             return self.http.get("/health").is_success
         return False
+
+
+def _is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def wait_until(condition, seconds=60):

@@ -3,15 +3,14 @@
 from collections.abc import AsyncGenerator, Mapping
 from typing import Any
 
-import msgspec
-import numpy as np
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.types import Receive, Scope, Send
 
 from priorfit.errors import TooLarge
+from priorfit.server.encoding import JSON, encode_json
 
-JSON = "application/json"
+__all__ = ["JSON", "encode_json"]
 
 
 class PlainRoute(APIRoute):
@@ -52,13 +51,6 @@ def _check_size(size: int, limit: int) -> None:
     if size > limit:
         detail = f"The body is larger than the limit of {limit:,} bytes. Send it in parts."
         raise TooLarge("body_too_large", detail)
-
-
-def _from_numpy(value: np.ndarray[Any, Any] | np.generic) -> Any:
-    return value.tolist()
-
-
-encode_json = msgspec.json.Encoder(enc_hook=_from_numpy).encode
 
 
 def json_response(

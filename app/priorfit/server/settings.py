@@ -29,6 +29,7 @@ class Settings(BaseSettings):
     fit_workers: PositiveInt = 2
     max_queue: PositiveInt = 128
     fit_seconds: PositiveFloat = 120
+    stall_seconds: PositiveFloat = 60
     drain_seconds: PositiveInt = 25
     cache_bytes: PositiveInt = 512 * MIB
 

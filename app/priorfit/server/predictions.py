@@ -1,0 +1,68 @@
+"""The routes that predict: a few rows on the event loop, anything more in a worker."""
+
+from functools import partial
+
+from fastapi import APIRouter, Request, Response
+
+from priorfit.model.predicting import predict
+from priorfit.model.state import Model
+from priorfit.server import jobs, reference
+from priorfit.server.encoding import JSON, encode_json
+from priorfit.server.formats import negotiate
+from priorfit.server.receiving import received
+from priorfit.server.routing import PlainRoute, media_type, read_body
+from priorfit.server.state import State, model_id, state_of
+from priorfit.server.upload import Upload
+
+# Within these, the work takes about as long as handing it to a worker would.
+_QUICK_BODY_BYTES = 2**14
+_QUICK_ROWS = 32
+_QUICK_ROW_BYTES = 2**23  # Each row's interval passes over the whole model.
+
+router = APIRouter(tags=["models"], route_class=PlainRoute)
+
+
+@router.get("/models/{id}/predict", **reference.PREDICT_QUERY)
+async def predict_query(request: Request) -> Response:
+    """Predict rows that are written in the query string."""
+    state = state_of(request)
+    model = await state.store.models.get(model_id(request))
+    kind = negotiate(request.headers.get("accept", ""))
+    upload = Upload(b"", jobs.QUERY, request.query_params.multi_items())
+    return await _from_small(state, model, kind, upload)
+
+
+@router.post("/models/{id}/predict", **reference.PREDICT_TABLE)
+async def predict_table(request: Request) -> Response:
+    """Predict a table, and answer in JSON, CSV or Arrow as `Accept` asks."""
+    state = state_of(request)
+    model = await state.store.models.get(model_id(request))
+    kind = negotiate(request.headers.get("accept", ""))
+    if _is_small_json(request):
+        body = await read_body(request, state.settings.max_body_bytes)
+        upload = Upload(body, JSON, request.query_params.multi_items())
+        return await _from_small(state, model, kind, upload)
+    with state.pool.predictions.place():
+        async with received(request) as upload:
+            return await _in_worker(state, model, kind, upload)
+
+
+def _is_small_json(request: Request) -> bool:
+    """Only JSON, because a small Parquet or Arrow body may expand to a huge table."""
+    size = request.headers.get("content-length")
+    return size is not None and int(size) <= _QUICK_BODY_BYTES and media_type(request) == JSON
+
+
+async def _from_small(state: State, model: Model, kind: str, upload: Upload) -> Response:
+    table, level = jobs.read_question(model, state.settings.limits, upload)
+    rows = table.rows
+    if kind == JSON and (rows <= 1 or rows <= min(_QUICK_ROWS, _QUICK_ROW_BYTES / model.nbytes)):
+        return Response(encode_json(predict(model, table, level)), media_type=JSON)
+    with state.pool.predictions.place():
+        return await _in_worker(state, model, kind, upload)
+
+
+async def _in_worker(state: State, model: Model, kind: str, upload: Upload) -> Response:
+    job = partial(jobs.predict, model, kind, state.settings.limits)
+    body, headers = await state.pool.predictions.run(job, upload)
+    return Response(body, headers=headers, media_type=kind)
