@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 from priorfit.schemas.counts_replies import CoinPage, CoinReply, CoinUpdateReply, ComparisonReply
+from tests.support.kills import own_client
 
 
 @pytest.fixture
@@ -175,13 +176,16 @@ def test_a_key_that_is_too_long_is_refused(update, coin):
     assert update(422, key="k" * 256, id=coin)["code"] == "bad_idempotency_key"
 
 
-def test_sixty_four_writers_lose_no_flip_and_count_no_retry(http, update, coin):
-    def write(number):
-        update(id=coin, observations="T")
-        update(key=f"{coin}-{number // 2}", id=coin, observations="H")
+def test_sixty_four_writers_lose_no_flip_and_count_no_retry(service, http, coin):
+    def write(writer):
+        with own_client(service) as client:
+            for turn in range(4):
+                client.post("/beta/update", json={"id": coin, "failures": 1})
+                shared = {"Idempotency-Key": f"{coin}-{writer // 2}-{turn}"}
+                client.post("/beta/update", json={"id": coin, "successes": 1}, headers=shared)
 
     with ThreadPoolExecutor(64) as writers:
-        list(writers.map(write, range(256)))
+        list(writers.map(write, range(64)))
     reply = http.get(f"/beta/{coin}").json()
     assert (reply["successes"], reply["failures"]) == (128, 256)
 

@@ -20,9 +20,10 @@ from priorfit.schemas.counts_replies import (
 )
 from priorfit.server import tallies
 from priorfit.server.coins_write import coin_write
+from priorfit.server.encoding import JSON
 from priorfit.server.idempotency import KEY_PARAMETER
 from priorfit.server.openapi import parameter, query_parameters, refusals
-from priorfit.server.routing import JSON, PlainRoute, json_response, media_type
+from priorfit.server.routing import PlainRoute, json_response, media_type
 from priorfit.server.streams import NDJSON, converse, count_stream
 from priorfit.store.tallies import Write
 

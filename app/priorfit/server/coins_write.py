@@ -3,7 +3,7 @@
 from priorfit.schemas.counts import CoinOptions
 from priorfit.schemas.counts_flips import Flips
 from priorfit.schemas.counts_replies import describe_coin
-from priorfit.server.routing import encode_json
+from priorfit.server.encoding import encode_json
 from priorfit.store.tallies import Write
 from priorfit.store.tally import FAILURE, SUCCESS, Added, Addition
 

@@ -10,9 +10,10 @@ from priorfit.schemas.base import parse_options
 from priorfit.schemas.counts import MAX_SIDES, DieUpdate, Page, Reading
 from priorfit.schemas.counts_replies import DiePage, DieReply, describe_die
 from priorfit.server import tallies
+from priorfit.server.encoding import JSON, encode_json
 from priorfit.server.idempotency import KEY_PARAMETER
 from priorfit.server.openapi import query_parameters, refusals
-from priorfit.server.routing import JSON, PlainRoute, encode_json, json_response
+from priorfit.server.routing import PlainRoute, json_response
 from priorfit.store.tallies import Write
 from priorfit.store.tally import Addition, Tally
 from priorfit.tables.labels import canonical_label

@@ -2,8 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
 from functools import partial
 
 import msgspec
@@ -15,6 +15,7 @@ from priorfit.schemas.counts_flips import Flips, read_lines, read_message
 from priorfit.server.coins_write import coin_write
 from priorfit.server.idempotency import claim_of
 from priorfit.server.problems import problem_body
+from priorfit.server.streams_lines import line_batches
 from priorfit.server.tallies import off_loop_if_large, read_query, store_of
 from priorfit.store import Claim, Receipt, Store
 from priorfit.store.receipts import key_reused
@@ -81,7 +82,7 @@ class LineCounter:
 
     async def count(self, lines: list[bytes]) -> None:
         while lines := self._skip_committed(lines):
-            flips, good, fault = read_lines(lines)
+            flips, good, fault = await off_loop_if_large(len(lines), partial(read_lines, lines))
             if fault and flips == Flips():
                 line = self.lines + good + 1
                 raise InvalidInput("bad_observation", f"Line {line}: {fault}", line=line)
@@ -124,32 +125,15 @@ async def count_stream(request: Request) -> bytes:
     store = store_of(request)
     claim = await claim_of(request, NDJSON.encode()) if options.id else None
     counter = LineCounter(_sink(store, options), options, claim, await store.receipts.find(claim))
+    batches = line_batches(request.stream(), request.app.state.settings.max_line_bytes)
     try:
-        async for lines in _lines(request.stream(), request.app.state.settings.max_line_bytes):
-            await counter.count(lines)
+        async with aclosing(batches):
+            async for lines in batches:
+                await counter.count(lines)
         return await counter.finish()
     except PriorfitError as error:
         error.extra |= msgspec.structs.asdict(counter.totals)
         raise
-
-
-async def _lines(chunks: AsyncIterator[bytes], limit: int) -> AsyncIterator[list[bytes]]:
-    """The whole lines in each chunk. The last needs no line end, unless the connection is cut."""
-    unfinished = b""
-    given = 0
-    async for chunk in chunks:
-        lines = (unfinished + chunk).split(b"\n")
-        if max(map(len, lines)) > limit:
-            short = next(at for at, line in enumerate(lines) if len(line) > limit)
-            yield lines[:short]
-            line = given + short + 1
-            detail = f"Line {line} is longer than {limit:,} bytes. Write one observation a line."
-            raise TooLarge("line_too_long", detail, line=line)
-        unfinished = lines.pop()
-        given += len(lines)
-        yield lines
-    if unfinished:
-        yield [unfinished]
 
 
 async def converse(socket: WebSocket) -> None:

@@ -9,13 +9,15 @@ import msgspec
 from fastapi import Request, Response
 from starlette.requests import HTTPConnection
 
-from priorfit.errors import InvalidInput, TooLarge, UnsupportedMedia, bad_option
+from priorfit.errors import InvalidInput, TooLarge, UnsupportedMedia
 from priorfit.schemas.base import Schema, parse_options
 from priorfit.schemas.counts import MAX_SIDES, Page
 from priorfit.schemas.counts_flips import NOT_JSON
+from priorfit.server.encoding import JSON
 from priorfit.server.idempotency import claim_of
 from priorfit.server.openapi import parameter, schema_of
-from priorfit.server.routing import JSON, media_type, read_body
+from priorfit.server.options import gather_options
+from priorfit.server.routing import media_type, read_body
 from priorfit.store import Store
 from priorfit.store.tallies import Kind, Write
 from priorfit.store.tally import Tally, add
@@ -26,7 +28,8 @@ Options = dict[str, Any]
 
 # One body is one transaction, and other writes wait for it. Streams have no such limit.
 MAX_JSON_BYTES = 16 * 2**20
-PARSED_INLINE_BYTES = 2**14
+# So many bytes of JSON, or lines of a stream, take under a millisecond or two to read.
+PARSED_INLINE = 1000
 
 
 def store_of(connection: HTTPConnection) -> Store:
@@ -47,7 +50,7 @@ async def update_from_json(
         raise _not_json(kind)
 
     def parse() -> tuple[str | None, Write]:
-        return interpret(_merged(_json_object(body), query_options(request)))
+        return interpret(gather_options(request.query_params.multi_items(), _json_object(body)))
 
     tally_id, write = await off_loop_if_large(len(body), parse)
     if tally_id is None:
@@ -59,26 +62,11 @@ async def update_from_json(
 
 
 async def off_loop_if_large(size: int, parse: Callable[[], T]) -> T:
-    return await asyncio.to_thread(parse) if size > PARSED_INLINE_BYTES else parse()
-
-
-def query_options(connection: HTTPConnection) -> Options:
-    """The query string, in which an object or a list is written as JSON."""
-    options: Options = {}
-    if not connection.scope["query_string"]:
-        return options
-    for name, text in connection.query_params.multi_items():
-        if name in options:
-            raise _given_twice(name)
-        try:
-            options[name] = msgspec.json.decode(text) if text.startswith(("{", "[")) else text
-        except NOT_JSON:
-            raise bad_option("invalid_option", f"/{name}", f"`{name}` is not valid JSON.") from None
-    return options
+    return await asyncio.to_thread(parse) if size > PARSED_INLINE else parse()
 
 
 def read_query(schema: type[Parsed], connection: HTTPConnection) -> Parsed:
-    return parse_options(schema, query_options(connection))
+    return parse_options(schema, gather_options(connection.query_params.multi_items(), {}))
 
 
 async def find(request: Request, kind: Kind) -> tuple[str, Tally]:
@@ -124,17 +112,6 @@ def _json_object(body: bytes) -> Options:
     ):
         raise TooLarge("too_many_keys", f"An object may have at most {MAX_SIDES:,} keys.")
     return options
-
-
-def _merged(body: Options, query: Options) -> Options:
-    for name in body.keys() & query.keys():
-        if body[name] != query[name]:
-            raise _given_twice(name)
-    return body | query
-
-
-def _given_twice(name: str) -> InvalidInput:
-    return bad_option("invalid_option", f"/{name}", f"`{name}` is given twice. Give it once.")
 
 
 def _not_json(kind: Kind) -> UnsupportedMedia:

@@ -10,6 +10,14 @@ from priorfit.store.backend import LOCK_SECONDS, Connection, Row
 
 MEMORY = "memory"
 
+PRAGMAS = {
+    "synchronous": "FULL",
+    "fullfsync": "ON",  # A plain fsync is not durable on macOS.
+    # In pages of 4 KiB. One batch of events can fill the default, and be written out twice.
+    "wal_autocheckpoint": 8000,
+    "journal_size_limit": 64 * 2**20,
+}
+
 
 class SqliteConnection:
     def __init__(self, path: str) -> None:
@@ -41,9 +49,8 @@ class Sqlite:
     def connect(self) -> Connection:
         connection = SqliteConnection(self.location if self.shared else ":memory:")
         try:
-            connection.execute("PRAGMA synchronous = FULL")
-            connection.execute("PRAGMA fullfsync = ON")  # A plain fsync is not durable on macOS.
-            connection.execute(f"PRAGMA journal_size_limit = {64 * 2**20}")
+            for name, value in PRAGMAS.items():
+                connection.execute(f"PRAGMA {name} = {value}")
         except sqlite3.Error:
             connection.close()
             raise

@@ -13,7 +13,7 @@ from priorfit.errors import NotFound, PriorfitError
 from priorfit.store.backend import Connection
 from priorfit.store.database import Database
 from priorfit.store.receipts import Claim, Receipt, find_receipt, keep_receipt
-from priorfit.store.tally import Added, Addition, Tally, add
+from priorfit.store.tally import UNSEEN, Added, Addition, Tally, add
 
 T = TypeVar("T")
 Kind = Literal["coin", "die"]
@@ -144,8 +144,9 @@ class Draft:
             "SELECT state FROM priorfit_tallies WHERE kind = ? AND id = ?", self._key
         )
         self._tally = self._stored_tally = _decode(rows[0][0]) if rows else None
-        events = [event for write in writes for event, _ in write.addition.events]
-        self._stored_outcomes = dict(self._find_events(events))
+        # In the order of the index, so that its pages are visited once each.
+        events = sorted(event for write in writes for event, _ in write.addition.events)
+        self._stored_outcomes = dict.fromkeys(events, UNSEEN) | dict(self._find_events(events))
         self._outcomes = self._stored_outcomes.copy()
 
     def apply(self, write: Write) -> Receipt:
@@ -166,7 +167,7 @@ class Draft:
                 [*self._key, msgspec.json.encode(self._tally)],
             )
         stored = self._stored_outcomes
-        changed = [item for item in self._outcomes.items() if stored.get(item[0]) != item[1]]
+        changed = [item for item in self._outcomes.items() if stored[item[0]] != item[1]]
         for rows in _in_parts(changed):
             self._connection.execute(
                 f"""INSERT INTO priorfit_events VALUES {_marks(rows, "(?, ?, ?, ?)")}
