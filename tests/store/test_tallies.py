@@ -66,7 +66,7 @@ async def test_a_writer_that_gives_up_does_not_strand_the_others(store):
 async def test_counts_events_and_keys_commit_together(store, location):
     write = {"events": [(b"a", 1)], "claim": Claim("key", "request")}
     # The count and the key are written first, and then the event breaks this constraint.
-    execute(location, "CREATE UNIQUE INDEX one_event ON priorfit_events (kind)")
+    execute(location, "CREATE UNIQUE INDEX one_event ON priorfit_events (outcome)")
     await flip(store, "other", events=[(b"a", 1)])
     with pytest.raises(Unavailable):
         await flip(store, **write)
@@ -75,9 +75,9 @@ async def test_counts_events_and_keys_commit_together(store, location):
 
 
 async def test_pages_are_in_byte_order_and_deleting_frees_the_events(store, location):
-    for coin in ["b", "a.1", "B", "a-1"]:
+    for coin in ["a", "a.1", "B", "a-1"]:
         await flip(store, coin, events=[(b"a", 1)])
-    await store.tallies.delete("coin", "b")
+    await store.tallies.delete("coin", "a")
     assert [name for name, _ in await store.tallies.page("coin")] == ["B", "a-1", "a.1"]
     assert [name for name, _ in await store.tallies.page("coin", "B", 1)] == ["a-1"]
     assert await store.tallies.page("die") == []

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import count
 from typing import Any, ClassVar
 
 import psycopg
@@ -28,12 +30,14 @@ WRITE_LOCK = int.from_bytes(b"priorfit")
 class PostgresConnection:
     def __init__(self, parameters: dict[str, Any]) -> None:
         # Nothing is prepared: a plan made while a table was empty would be kept as it grows.
-        self._connection = psycopg.connect(autocommit=True, prepare_threshold=None, **parameters)
+        self._connection = psycopg.connect(
+            autocommit=True, prepare_threshold=None, cursor_factory=psycopg.RawCursor, **parameters
+        )
 
     def execute(self, sql: str, parameters: Sequence[Any] = ()) -> list[Row]:
         # Binary results halve a model's bytes, but cannot be had for a script of statements.
         cursor = self._connection.execute(
-            sql.replace("?", "%s"), [*map(_storable, parameters)] or None, binary=bool(parameters)
+            _numbered(sql), [*map(_storable, parameters)] or None, binary=bool(parameters)
         )
         return cursor.fetchall() if cursor.description else []
 
@@ -44,9 +48,11 @@ class PostgresConnection:
 class Postgres:
     error: ClassVar[type[Exception]] = psycopg.Error
     # Each statement must see what the lock's last holder committed, whatever the server's
-    # default isolation is. A replica that freezes while it holds the lock is cut off.
+    # default isolation is. A replica that freezes while it holds the lock is cut off. Every
+    # statement goes by key, though the planner would scan a young table for a long list of them.
     begin: ClassVar[str] = f"""
         BEGIN ISOLATION LEVEL READ COMMITTED;
+        SET LOCAL enable_seqscan = off;
         SET LOCAL lock_timeout = '{LOCK_SECONDS}s';
         SET LOCAL idle_in_transaction_session_timeout = '{LOCK_SECONDS // 2}s';
         SELECT pg_advisory_xact_lock({WRITE_LOCK})
@@ -75,6 +81,12 @@ class Postgres:
     def explain(self, error: Exception) -> str:
         # Lines after the first may quote the row at fault.
         return str(error).partition("\n")[0]
+
+
+@lru_cache(maxsize=64)
+def _numbered(sql: str) -> str:
+    numbers = count(1)
+    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)
 
 
 def _storable(value: object) -> object:

@@ -18,9 +18,9 @@ STATEMENTS = (
     """CREATE TABLE priorfit_tallies (
         kind {name}, id {name}, state {bytes} NOT NULL, PRIMARY KEY (kind, id)
     )""",
+    # A key is `kind/id/event`. Given three columns, PostgreSQL scans all of a new coin's events.
     """CREATE TABLE priorfit_events (
-        kind {name}, id {name}, event {bytes}, outcome SMALLINT NOT NULL,
-        PRIMARY KEY (kind, id, event)
+        key {bytes} PRIMARY KEY, outcome SMALLINT NOT NULL
     ) {key_order}""",
     """CREATE TABLE priorfit_receipts (
         key {name} PRIMARY KEY, fingerprint TEXT NOT NULL, expires DOUBLE PRECISION NOT NULL,

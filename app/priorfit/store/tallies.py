@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from functools import partial
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -79,10 +79,16 @@ class Tallies:
         return [(tally_id, _decode(state)) for tally_id, state in rows]
 
     async def delete(self, kind: Kind, tally_id: str) -> None:
+        prefix = _event_prefix(kind, tally_id)
+
         def transaction(connection: Connection) -> None:
-            for table in ("priorfit_tallies", "priorfit_events"):
-                sql = f"DELETE FROM {table} WHERE kind = ? AND id = ?"
-                connection.execute(sql, [kind, tally_id])
+            connection.execute(
+                "DELETE FROM priorfit_tallies WHERE kind = ? AND id = ?", [kind, tally_id]
+            )
+            # No byte of UTF-8 is as high as 0xff.
+            connection.execute(
+                "DELETE FROM priorfit_events WHERE key BETWEEN ? AND ?", [prefix, prefix + b"\xff"]
+            )
 
         await self.get(kind, [tally_id])
         await self._database.write(transaction)
@@ -140,6 +146,7 @@ class Draft:
         self._connection = connection
         self._id = tally_id
         self._key = (kind, tally_id)
+        self._prefix = _event_prefix(kind, tally_id)
         rows = connection.execute(
             "SELECT state FROM priorfit_tallies WHERE kind = ? AND id = ?", self._key
         )
@@ -170,18 +177,20 @@ class Draft:
         changed = [item for item in self._outcomes.items() if stored[item[0]] != item[1]]
         for rows in _in_parts(changed):
             self._connection.execute(
-                f"""INSERT INTO priorfit_events VALUES {_marks(rows, "(?, ?, ?, ?)")}
-                ON CONFLICT (kind, id, event) DO UPDATE SET outcome = excluded.outcome""",
-                [value for row in rows for value in (*self._key, *row)],
+                f"""INSERT INTO priorfit_events VALUES {_marks(rows, "(?, ?)")}
+                ON CONFLICT (key) DO UPDATE SET outcome = excluded.outcome""",
+                [value for event, outcome in rows for value in (self._prefix + event, outcome)],
             )
 
-    def _find_events(self, events: list[bytes]) -> Iterator[tuple[Any, ...]]:
+    def _find_events(self, events: list[bytes]) -> Iterator[tuple[bytes, int]]:
         for part in _in_parts(events):
-            yield from self._connection.execute(
-                f"""SELECT event, outcome FROM priorfit_events
-                WHERE kind = ? AND id = ? AND event IN ({_marks(part)})""",
-                [*self._key, *part],
-            )
+            sql = f"SELECT key, outcome FROM priorfit_events WHERE key IN ({_marks(part)})"
+            for key, outcome in self._connection.execute(sql, [self._prefix + e for e in part]):
+                yield key.removeprefix(self._prefix), outcome
+
+
+def _event_prefix(kind: Kind, tally_id: str) -> bytes:
+    return f"{kind}/{tally_id}/".encode()
 
 
 def _marks(values: Sequence[object], mark: str = "?") -> str:
