@@ -1,6 +1,7 @@
 """The application: `uvicorn --factory priorfit.server.app:create_app` serves it."""
 
 import asyncio
+import gc
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cache, partial
@@ -67,5 +68,6 @@ async def _lifespan(first_worker: Worker | None, app: FastAPI) -> AsyncIterator[
         app.state.pool.running(first_worker or Worker()),
     ):
         sampler = asyncio.create_task(metrics.keep_sampling(app.state))
+        gc.freeze()  # A full collection of all that is imported would stop the loop for 0.1 s.
         yield
         sampler.cancel()

@@ -15,7 +15,7 @@ from priorfit.server.idempotency import claim_of
 from priorfit.server.options import gather_options
 from priorfit.server.receiving import received
 from priorfit.server.routing import PlainRoute, json_response
-from priorfit.server.state import model_id, state_of
+from priorfit.server.state import state_of
 from priorfit.store import Receipt
 
 router = APIRouter(tags=["models"], route_class=PlainRoute)
@@ -59,7 +59,7 @@ async def update(request: Request) -> Response:
         async with received(request) as upload:
             claim = await claim_of(request, upload.view(), upload.fields)
             receipt = await store.receipts.find(claim) or await store.models.update(
-                model_id(request), add_rows, claim=claim
+                request.path_params["id"], add_rows, claim=claim
             )
     return Response(receipt.reply, media_type=JSON)
 
@@ -76,7 +76,7 @@ async def list_models(request: Request) -> Response:
 @router.get("/models/{id}", **reference.READ)
 async def read(request: Request) -> Response:
     """A model, as `/fit` or its last update returned it."""
-    model = await state_of(request).store.models.get(model_id(request))
+    model = await state_of(request).store.models.get(request.path_params["id"])
     return json_response(model.to_dict())
 
 
@@ -84,7 +84,7 @@ async def read(request: Request) -> Response:
 async def export(request: Request) -> Response:
     """The whole model as versioned JSON, which `PUT /models/{id}` loads."""
     _, store, pool = state_of(request)
-    model = await store.models.get(model_id(request))
+    model = await store.models.get(request.path_params["id"])
     with pool.predictions.place():
         return Response(await pool.predictions.run(partial(dump_model, model)), media_type=JSON)
 
@@ -106,7 +106,7 @@ async def load(request: Request) -> Response:
 @router.delete("/models/{id}", **reference.DELETE)
 async def delete(request: Request) -> Response:
     """Delete a model."""
-    await state_of(request).store.models.delete(model_id(request))
+    await state_of(request).store.models.delete(request.path_params["id"])
     return Response(status_code=204)
 
 

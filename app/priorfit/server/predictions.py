@@ -11,7 +11,7 @@ from priorfit.server.encoding import JSON, encode_json
 from priorfit.server.formats import negotiate
 from priorfit.server.receiving import received
 from priorfit.server.routing import PlainRoute, media_type, read_body
-from priorfit.server.state import State, model_id, state_of
+from priorfit.server.state import State, state_of
 from priorfit.server.upload import Upload
 
 # Within these, the work takes about as long as handing it to a worker would.
@@ -26,7 +26,7 @@ router = APIRouter(tags=["models"], route_class=PlainRoute)
 async def predict_query(request: Request) -> Response:
     """Predict rows that are written in the query string."""
     state = state_of(request)
-    model = await state.store.models.get(model_id(request))
+    model = await state.store.models.get(request.path_params["id"])
     kind = negotiate(request.headers.get("accept", ""))
     upload = Upload(b"", jobs.QUERY, request.query_params.multi_items())
     return await _from_small(state, model, kind, upload)
@@ -36,7 +36,7 @@ async def predict_query(request: Request) -> Response:
 async def predict_table(request: Request) -> Response:
     """Predict a table, and answer in JSON, CSV or Arrow as `Accept` asks."""
     state = state_of(request)
-    model = await state.store.models.get(model_id(request))
+    model = await state.store.models.get(request.path_params["id"])
     kind = negotiate(request.headers.get("accept", ""))
     if _is_small_json(request):
         body = await read_body(request, state.settings.max_body_bytes)

@@ -10,8 +10,6 @@ from starlette.types import Receive, Scope, Send
 from priorfit.errors import TooLarge
 from priorfit.server.encoding import JSON, encode_json
 
-__all__ = ["JSON", "encode_json"]
-
 
 class PlainRoute(APIRoute):
     """Documented like any FastAPI route, but calls `endpoint(request)` and sends its response.

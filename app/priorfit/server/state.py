@@ -1,4 +1,4 @@
-"""What a route on models finds in its request."""
+"""The parts of the running application, with their types."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,6 @@ from fastapi import Request
 from priorfit.server.pool import Pool
 from priorfit.server.settings import Settings
 from priorfit.store import Store
-from priorfit.store.models import unknown_model
 
 
 class State(NamedTuple):
@@ -19,11 +18,3 @@ class State(NamedTuple):
 def state_of(request: Request) -> State:
     state = request.app.state
     return State(state.settings, state.store, state.pool)
-
-
-def model_id(request: Request) -> str:
-    name: str = request.path_params["id"]
-    # No ID holds such a character, and PostgreSQL takes a NUL for an error.
-    if not name.isprintable():
-        raise unknown_model()
-    return name

@@ -5,6 +5,7 @@ Jobs and their results cross a socket as pickles. A spooled body crosses as an o
 
 import asyncio
 import fcntl
+import gc
 import os
 import pickle
 import signal
@@ -107,6 +108,7 @@ def _work(channel: socket.socket) -> None:
     from priorfit.server.warm import warm_worker
 
     warm_worker()
+    gc.freeze()
     with suppress(ConnectionError, EOFError):
         while True:
             _do_one_job(channel)
