@@ -115,7 +115,7 @@ def fixed_width_column(values: NDArray[np.str_]) -> Column:
 
 def text_array(cells: Any) -> pa.Array:
     """Strings from a list of them, or from an array in which NaN is missing."""
-    if isinstance(cells, list):
+    if not isinstance(cells, np.ndarray):
         return pa.array(cells, pa.large_string())
     return pa.array(cells, from_pandas=True).cast(pa.large_string())
 

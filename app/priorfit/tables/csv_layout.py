@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -14,6 +15,7 @@ from priorfit.tables.text import FileMark
 SAMPLE_ROWS = 200
 _SEPARATORS = "\t;,|"
 _SEP_LINE = re.compile(r'"?sep=(.)"?[,;\t]*[\r\n]', re.IGNORECASE)
+_PROSE = re.compile(r"\w[,;] \w")
 
 Row = list[str]
 
@@ -22,6 +24,7 @@ Row = list[str]
 class Layout:
     separator: str
     header_line: int  # counted from 1, as a spreadsheet does
+    lines_above_data: int  # more than that if a name holds a line break
     names: Row  # up to the last one that is not empty
     sample: list[Row]  # the first rows below the header that are not blank
 
@@ -65,40 +68,48 @@ def _first_line(head: str) -> str:
 
 
 def _layout(head: str, separator: str) -> Layout | None:
-    reader = csv.reader(io.StringIO(head, newline=""), delimiter=separator, skipinitialspace=True)
+    lines = io.StringIO(head, newline="").readlines()
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows: dict[int, Row] = {}
-    try:
+    ends: dict[int, int] = {}
+    with suppress(csv.Error):  # Reading the whole file names the fault.
         filled = ((line, row) for line, row in enumerate(reader, 1) if extent(row))
         for line, row in islice(filled, SAMPLE_ROWS):
-            rows[line] = [cell.strip() for cell in row]
-    except csv.Error:
-        pass  # Reading the whole file names the fault.
-    header = _header_line(rows) if rows else None
+            rows[line], ends[line] = [cell.strip() for cell in row], reader.line_num
+    prose = {line for line, end in ends.items() if _PROSE.search(lines[end - 1])}
+    header = _header_line(rows, prose) if rows else None
     if header is None:
         return None
     below = [row for line, row in rows.items() if line > header]
-    return Layout(separator, header, rows[header][: extent(rows[header])], below)
+    return Layout(separator, header, ends[header], rows[header][: extent(rows[header])], below)
 
 
-def _header_line(rows: dict[int, Row]) -> int | None:
+def _header_line(rows: dict[int, Row], prose: set[int]) -> int | None:
     """The first row as wide as the data, unless that is a title which holds separators."""
     widths = Counter(map(extent, rows.values()))
     width = max(widths, key=lambda width: (widths[width], width))
     if width == 1 and all(len(row) > 1 for row in rows.values()):
         width = min(max(widths), 2)
     wide = [line for line, row in rows.items() if extent(row) >= width]
-    first = wide[0]
-    names = [line for line in wide[:4] if _could_be_names(rows[line])]
+    names = [line for line in wide[:-1][:4] or wide if _could_be_names(rows[line])]
     if not names:
-        # Data right below a narrower row: that row is the header, and the rows are ragged.
-        above = [line for line in rows if line < first]
-        if above and extent(rows[above[-1]]) > 1 and _could_be_names(rows[above[-1]]):
-            return above[-1]
-        return None if above and all(map(is_number, filter(None, rows[first]))) else first
-    after_gap = [line for line in names[1:] if line - 1 not in rows]
-    if after_gap and not any(_could_be_names(rows[line]) for line in wide[4:] or wide[-1:]):
-        return after_gap[0]
-    return names[0]
+        return _header_above(rows, wide[0])
+    # A title is set off by a blank line, or reads as prose where the header does not.
+    apart = [
+        line
+        for line in names[1:]
+        if line - 1 not in rows or (line - 1 in prose and line not in prose)
+    ]
+    data_follows = not any(_could_be_names(rows[line]) for line in wide[4:] or wide[-1:])
+    return apart[0] if apart and data_follows else names[0]
+
+
+def _header_above(rows: dict[int, Row], first: int) -> int | None:
+    """The first full row holds numbers. Narrower names above it mean that the rows are ragged."""
+    above = [line for line in rows if line < first]
+    if above and extent(rows[above[-1]]) > 1 and _could_be_names(rows[above[-1]]):
+        return above[-1]
+    return None if above and all(map(is_number, filter(None, rows[first]))) else first
 
 
 def _could_be_names(row: Row) -> bool:

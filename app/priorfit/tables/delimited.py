@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -23,6 +24,7 @@ from priorfit.tables.table import Table, by_name, check_size
 
 _HEAD_BYTES = 1 << 16
 _LINE = re.compile(rb"[^\r\n]*+[\r\n]*+")
+_TOTAL = re.compile(r"\s*(grand )?(total[es]?|sum|summe|gesamt|totaal):?\s*", re.IGNORECASE)
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
@@ -31,8 +33,8 @@ def read_delimited(body: bytes, limits: Limits) -> Table:
     layout = find_layout(_head(data, limits))
     lines = max(data.count(b"\n"), data.count(b"\r") if b"\r" in data else 0)
     lines += not data.endswith((b"\n", b"\r"))
-    check_size(lines - layout.header_line, len(layout.names), limits)
-    cells = _parse_regular(data, layout, lines - layout.header_line)
+    check_size(lines - layout.lines_above_data, len(layout.names), limits)
+    cells = _parse_regular(data, layout, lines - layout.lines_above_data)
     if cells is None:
         cells = _parse(_regularised(data, layout), layout, len(layout.names), skip=0)
     kept = _filled_rows(cells)
@@ -41,16 +43,27 @@ def read_delimited(body: bytes, limits: Limits) -> Table:
     mark = layout.mark
     sources = by_name(_named(layout, cells))
     line_numbers = kept + layout.header_line + 1
-    return Table(len(kept), sources, lambda text: ArrowText(text, mark), line_numbers)
+    table = Table(len(kept), sources, lambda text: ArrowText(text, mark), line_numbers)
+    _refuse_totals(table, layout, cells)
+    return table
 
 
 def _utf8(body: bytes) -> bytes:
-    text = charset_normalizer.from_bytes(body, cp_isolation=_ENCODINGS, threshold=1.0).best()
-    data = b"\0" if text is None else str(text).encode()
-    if b"\0" in data:
-        detail = "The file is not text, Arrow or Parquet. Save it as CSV in UTF-8."
-        raise InvalidInput("bad_file", detail)
-    return data
+    # The first encoding that fits wins: judged by its looks, UTF-8 can pass for cp1252.
+    fits = charset_normalizer.from_bytes(
+        body,
+        steps=1,
+        chunk_size=16,
+        threshold=math.inf,
+        cp_isolation=_ENCODINGS,
+        preemptive_behaviour=False,
+    )
+    text = min(fits, key=lambda fit: _ENCODINGS.index(fit.encoding), default=None)
+    if text is not None:
+        data = body if text.encoding == "utf_8" and not text.bom else str(text).encode()
+        if b"\0" not in data:
+            return data
+    raise InvalidInput("bad_file", "The file is not text, Arrow or Parquet. Save it as UTF-8 CSV.")
 
 
 def _head(data: bytes, limits: Limits) -> str:
@@ -71,7 +84,7 @@ def _parse_regular(data: bytes, layout: Layout, rows: int) -> pa.Table | None:
     if width < len(layout.names) or (b'"' in data and b' "' in data):
         return None
     with suppress(pa.ArrowInvalid):
-        cells = _parse(data, layout, width, skip=layout.header_line)
+        cells = _parse(data, layout, width, skip=layout.lines_above_data)
         spare = cells.columns[len(layout.names) :]
         if cells.num_rows == rows and all(column.null_count == rows for column in spare):
             return cells.select(range(len(layout.names)))
@@ -82,7 +95,6 @@ def _parse(data: bytes, layout: Layout, width: int, skip: int) -> pa.Table:
     names = [str(place) for place in range(width)]
     if not data:
         return pa.table({name: pa.array([], pa.string()) for name in names})
-    # Blocks are parsed in parallel, but only a file without quotes can be cut at any line.
     block_size = min(max(1 << 22, 4096 * width), 1 << 30)
     return pyarrow.csv.read_csv(
         pa.BufferReader(data),
@@ -142,11 +154,11 @@ def _ragged(layout: Layout, number: int, line: int, row: Row) -> InvalidInput:
         if len(row) < width
         else f"Put quotes around a cell that holds {layout.separator!r}, or name every column."
     )
-    found = len(row) if len(row) < width else extent(row)
+    fault, found = ("stops before", len(row)) if len(row) < width else ("runs past", extent(row))
     column = layout.names[min(len(row), width - 1)]
     detail = (
-        f"Row {number} (line {line} of the file) has {found} cells but the header has {width}, "
-        f"from column {excerpt(column)} on. {mend}"
+        f"Row {number} (line {line} of the file) {fault} column {excerpt(column)}: "
+        f"the header has {width} cells and it has {found}. {mend}"
     )
     return InvalidInput("ragged_rows", detail, [Fault(detail=detail, row=number, column=column)])
 
@@ -166,6 +178,25 @@ def _filled_rows(cells: pa.Table) -> NDArray[np.intp]:
 
 def _is_blank(column: pa.ChunkedArray) -> NDArray[np.bool_]:
     return np.asarray(pc.utf8_is_space(column).fill_null(True))
+
+
+def _refuse_totals(table: Table, layout: Layout, cells: pa.Table) -> None:
+    """A spreadsheet's last row of sums would be fitted as one more, enormous, observation."""
+    if table.rows < 3:
+        return
+    last = zip(layout.names[:3], cells.columns, strict=False)
+    caption = next((name for name, text in last if _TOTAL.fullmatch(text[-1].as_py() or "")), None)
+    if caption is not None and any(_ends_in_its_sum(table, name) for name in table.names):
+        detail = "this row holds the totals of those above it. Remove it."
+        raise table.bad_cells("totals_row", caption, [table.rows - 1], detail)
+
+
+def _ends_in_its_sum(table: Table, name: str) -> bool:
+    try:
+        values = table.numbers(name)
+    except InvalidInput:
+        return False
+    return bool(values[-1]) and math.isclose(values[-1], np.nansum(values[:-1]), rel_tol=1e-3)
 
 
 def _named(layout: Layout, cells: pa.Table) -> Iterator[tuple[str, pa.ChunkedArray]]:

@@ -26,6 +26,7 @@ __all__ = ["Factor", "Formula", "Term", "parse_formula", "quote"]
 
 MAX_DEPTH = 20
 MAX_LENGTH = 2_000_000
+_OPERAND_COST = 16  # in units of a token, or of a factor copied
 
 _TOKEN = re.compile(rf"`(?:[^`]|``)*+`|{BARE_NAME}|\d[\w.]*|\*\*|\S")
 _NAME = re.compile(rf"`.+`|{BARE_NAME}", re.DOTALL)
@@ -33,7 +34,14 @@ _OPENS = re.compile(r"\s*\(")
 _FUNCTIONS = ("log", "C", "poly")
 _BACKTICKS = "Put backticks around a name that holds spaces or signs: `unit price`."
 _POWERS = "Write powers as poly(x, 2), and interactions as a:b or a*b."
-_MENDS = {"^": _POWERS, "**": _POWERS, "`": "Close the backtick.", "": "Complete the formula."}
+_ARITHMETIC = "Compute sums, ratios and the like as a column of the table."
+_MENDS = {
+    "/": _ARITHMETIC,
+    "^": _POWERS,
+    "**": _POWERS,
+    "`": "Close the backtick.",
+    "": "Complete the formula.",
+}
 
 # Keyed by their set of factors, since a:b is b:a.
 Terms = dict[frozenset[Factor], Term]
@@ -66,7 +74,7 @@ class _Parser:
         self._columns = columns
         self._limits = limits
         # Expansion is paid for before it is done, so that a short formula cannot run long.
-        self._budget = 8 * max(limits.max_coefficients, len(columns), 1000)
+        self._budget = 40 * max(limits.max_coefficients, len(columns), 1000)
         self._token, self._position = "", 0
         self._intercept = True
         self._offsets: dict[Factor, None] = {}
@@ -109,7 +117,7 @@ class _Parser:
     def _combine(self, terms: Terms, sign: str, depth: int) -> None:
         start = len(self._mentions)
         operand = self._product(depth)
-        self._spend(len(operand) * bool(depth))
+        self._spend(_OPERAND_COST + len(operand))
         if sign == "+":
             terms |= {key: term for key, term in operand.items() if key not in terms}
             return
@@ -190,6 +198,8 @@ class _Parser:
             factor = replace(factor, degree=self._degree())
         else:
             factor = replace(factor, log=word == "log", categorical=word == "C")
+        if self._token in ("+", "-", "*", "/"):
+            raise _bad(f"{word}(..) takes one column. {_ARITHMETIC}")
         self._expect(")")
         return factor
 

@@ -1,17 +1,21 @@
 """JSON taken apart piece by piece, so that a large array never exists as Python objects."""
 
+import itertools
 import math
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec import Raw
 
 from priorfit.errors import InvalidInput, TooLarge
 
+T = TypeVar("T")
+
 CHUNK_BYTES = 1 << 18
 MAX_VALUE_BYTES = 1 << 23
+_BATCH_ROWS = 64
 
 # Python writes NaN and Infinity bare, which is not JSON. They are respelled as numbers that
 # only the lenient decoder takes, so that the error can name their cell.
@@ -27,11 +31,10 @@ _AFTER_STRING = re.compile(rb'"\s*,')
 class _Key:
     """An object's key that equals no other, so that a repeated key is kept and can be refused."""
 
-    def __init__(self, _: type, text: str) -> None:
+    def __init__(self, text: str) -> None:
         self.text = text
 
 
-_MEMBERS = msgspec.json.Decoder(dict[_Key, Raw], dec_hook=_Key)
 _WHOLE = msgspec.json.Decoder(Raw)
 _STRICT = msgspec.json.Decoder()
 _LENIENT = msgspec.json.Decoder(float_hook=lambda text: math.nan if text == _NAN else float(text))
@@ -47,52 +50,79 @@ def with_bare_words_respelled(body: memoryview) -> bytes:
     return _UP_TO_BARE_WORD.sub(lambda found: found[1] + _RESPELLED.get(found[2], found[2]), body)
 
 
-def members(raw: Raw | memoryview) -> list[tuple[str, Raw]]:
-    """An object's keys, each with its value still unread."""
-    return [(key.text, value) for key, value in _MEMBERS.decode(raw).items()]
+def members(raw: Raw | memoryview, check_count: Callable[[int], None]) -> list[tuple[str, Raw]]:
+    """An object's keys, each with its value still unread. They are counted as they come."""
+    counts = itertools.count(1)
+
+    def key(_: type, text: str) -> _Key:
+        check_count(next(counts))
+        return _Key(text)
+
+    fields = msgspec.json.decode(raw, type=dict[_Key, Raw], dec_hook=key)
+    return [(key.text, value) for key, value in fields.items()]
 
 
 def decode(raw: Raw | bytes) -> Any:
-    if len(raw) > MAX_VALUE_BYTES:
-        raise _too_large()
     try:
         return _STRICT.decode(raw)
     except msgspec.ValidationError:
         return _LENIENT.decode(raw)
 
 
-def pieces(array: Raw | memoryview) -> Iterator[bytes]:
-    """A well-formed array as shorter arrays, each of whole elements."""
+def decode_all(fields: Sequence[tuple[str, Raw]]) -> list[tuple[str, Any]]:
+    """Values that are not cut into pieces, and so must be small together."""
+    if sum(len(raw) for _, raw in fields) > MAX_VALUE_BYTES:
+        raise _too_large()
+    return [(name, decode(raw)) for name, raw in fields]
+
+
+def pieces(array: Raw, read: Callable[[bytes], T]) -> Iterator[T]:
+    """A well-formed array, read as shorter arrays of whole elements."""
     inside = memoryview(array)[1:-1]
-    while len(inside) > 2 * CHUNK_BYTES:
-        piece = _first_piece(inside)
+    while opener(inside):
+        piece, end = _first_piece(inside, read)
         yield piece
-        inside = inside[len(piece) - 1 :]
-    if opener(inside):
-        yield b"".join((b"[", inside, b"]"))
+        inside = inside[end + 1 :]
 
 
-def _first_piece(inside: memoryview) -> bytes:
+def batches(array: Raw) -> Iterator[list[Any]]:
+    """The rows of an array, enough at a time that work for each column pays, however wide."""
+    batch, size = [], 0
+    for rows, length in pieces(array, lambda piece: (decode(piece), len(piece))):
+        batch += rows
+        size += length
+        if len(batch) >= _BATCH_ROWS or size >= MAX_VALUE_BYTES // 2:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _first_piece(inside: memoryview, read: Callable[[bytes], T]) -> tuple[T, int]:
     """Cut at a likely comma. The cut is between elements exactly if what it leaves is JSON."""
     likely = _AFTER.get(opener(inside), _AFTER_STRING)
     size = CHUNK_BYTES
-    while size < MAX_VALUE_BYTES:
-        found = likely.search(inside, size, size + CHUNK_BYTES) or _COMMA.search(inside, size)
+    while True:
+        reach = size + (CHUNK_BYTES // 64 if likely is _AFTER_STRING else MAX_VALUE_BYTES)
+        found = likely.search(inside, size, reach)
+        if not found and (likely is _AFTER_STRING or reach < len(inside)):
+            found = _COMMA.search(inside, size)
         end = found.end() - 1 if found else len(inside)
         if end > MAX_VALUE_BYTES:
-            break
+            raise _too_large()
         piece = b"".join((b"[", inside[:end], b"]"))
         try:
-            _WHOLE.decode(piece)
+            if size > CHUNK_BYTES:
+                _WHOLE.decode(piece)  # builds nothing, so that growing retries stay cheap
+            return read(piece), end
         except msgspec.DecodeError:
-            size = end + end // 4
-        else:
-            return piece
-    raise _too_large()
+            if not found:
+                raise
+            size = end + end // 4 + 1
 
 
 def _too_large() -> TooLarge:
-    detail = f"One row, cell or option is larger than {MAX_VALUE_BYTES >> 20} MiB. Shorten it."
+    detail = f"A row, a cell or the options take over {MAX_VALUE_BYTES >> 20} MiB. Shorten them."
     return TooLarge("value_too_large", detail)
 
 

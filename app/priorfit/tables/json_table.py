@@ -2,10 +2,11 @@
 
 import codecs
 import struct
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import msgspec
@@ -22,6 +23,7 @@ from priorfit.tables.table import Table, by_name, check_size, common_length
 
 _FLOATS = msgspec.json.Decoder(list[float])
 _FLOAT_ROWS = msgspec.json.Decoder(list[list[float]])
+_MAX_KEYS = 100
 _SHAPES = '{"data": {"x": [1, 2], "y": [3, 4]}}, {"data": [{"x": 1, "y": 3}, ..]} or X with y'
 
 
@@ -34,9 +36,6 @@ class _Parts:
         self._fault: Unusable | None = None
         if missing:
             self.add(np.full(missing, np.nan))
-
-    def __len__(self) -> int:
-        return self.rows
 
     def add(self, values: Any) -> None:
         part = values if isinstance(values, np.ndarray) else objects.pack(values)
@@ -68,12 +67,12 @@ def _read(body: memoryview, limits: Limits) -> tuple[Table, dict[str, Any]]:
     if chunks.opener(body) != b"{":
         raise InvalidInput("bad_json", f"The body must be a JSON object: {_SHAPES}.")
     fields: dict[str, Raw] = {}
-    for name, raw in chunks.members(body):
+    for name, raw in chunks.members(body, _check_option_count):
         if fields.setdefault(name, raw) is not raw:
             raise bad_option("bad_json", "", f"The key {excerpt(name)} is given twice. Keep one.")
     given = {name: fields.pop(name) for name in ("data", "X", "y") if name in fields}
     given = {name: raw for name, raw in given.items() if chunks.opener(raw) != b"n"}
-    options = {name: chunks.decode(raw) for name, raw in fields.items()}
+    options = dict(chunks.decode_all(list(fields.items())))
     if given.keys() == {"data"}:
         return _data(given["data"], limits), options
     if "X" in given and "data" not in given:
@@ -82,19 +81,23 @@ def _read(body: memoryview, limits: Limits) -> tuple[Table, dict[str, Any]]:
     raise objects.bad_table("/data", f"{problem}. It takes one of three shapes: {_SHAPES}.")
 
 
+def _check_option_count(count: int) -> None:
+    if count > _MAX_KEYS:
+        raise objects.bad_table("/data", f"The body has over {_MAX_KEYS} keys. Send {_SHAPES}.")
+
+
 def _data(data: Raw, limits: Limits) -> Table:
     if chunks.opener(data) == b"[":
         return _table(_records(data, limits).items())
     if chunks.opener(data) != b"{":
         raise objects.bad_table("/data", f"data must be an object or a list: {_SHAPES}.")
-    fields = chunks.members(data)
-    check_size(0, len(fields), limits)
+    fields = chunks.members(data, lambda count: check_size(0, count, limits))
     if not any(chunks.opener(raw) in b"[{" for _, raw in fields):
-        return objects.from_columns([(name, chunks.decode(raw)) for name, raw in fields], limits)
+        return objects.from_columns(chunks.decode_all(fields), limits)
     return _table([(name, _flat(name, raw, len(fields), limits)) for name, raw in fields])
 
 
-def _table(columns: Iterable[tuple[str, _Parts]]) -> Table:
+def _table(columns: Collection[tuple[str, _Parts]]) -> Table:
     rows = common_length({name: parts.rows for name, parts in columns})
     return Table(rows, by_name(columns), _Parts.column)
 
@@ -103,20 +106,23 @@ def _flat(name: str, array: Raw, width: int, limits: Limits) -> _Parts:
     if chunks.opener(array) != b"[":
         raise objects.not_a_column(name)
     parts = _Parts()
-    for piece in chunks.pieces(array):
-        numbers = None
-        with suppress(msgspec.ValidationError):
-            numbers = _exact(_FLOATS.decode(piece))
-        parts.add(chunks.decode(piece) if numbers is None else numbers)
+    for values in chunks.pieces(array, _read_values):
+        parts.add(values)
         check_size(parts.rows, width, limits)
     return parts
+
+
+def _read_values(piece: bytes) -> Floats | list[Any]:
+    with suppress(msgspec.ValidationError):
+        if (numbers := _exact(_FLOATS.decode(piece))) is not None:
+            return numbers
+    return list(chunks.decode(piece))
 
 
 def _records(array: Raw, limits: Limits) -> dict[str, _Parts]:
     columns: dict[str, _Parts] = {}
     rows = 0
-    for piece in chunks.pieces(array):
-        records = chunks.decode(piece)
+    for records in chunks.batches(array):
         new = [name for name in objects.record_names(records, rows) if name not in columns]
         check_size(rows + len(records), len(columns) + len(new), limits)
         columns |= {name: _Parts(missing=rows) for name in new}
@@ -129,30 +135,52 @@ def _records(array: Raw, limits: Limits) -> dict[str, _Parts]:
 def _matrix(X: Raw, y: Raw | None, limits: Limits) -> Table:
     if chunks.opener(X) != b"[":
         raise objects.bad_table("/X", "X must be a list of rows, or one flat list of values.")
-    target = [] if y is None else [("y", _flat("y", y, 2, limits))]
+    target = {} if y is None else {"y": _flat("y", y, 2, limits)}
     if chunks.opener(memoryview(X)[1:]) != b"[":
-        return _table([("x0", _flat("X", X, 1 + len(target), limits)), *target])
+        return _table({"x0": _flat("X", X, 1 + len(target), limits), **target}.items())
+    block = _block(X, len(target), limits)
+    if block is None:
+        return _table((_mixed_columns(X, len(target), limits) | target).items())
+    common_length({"X": len(block)} | {name: parts.rows for name, parts in target.items()})
+    return objects.MatrixTable(block, target, _Parts.column)
+
+
+def _block(X: Raw, other_columns: int, limits: Limits) -> Floats | None:
+    """X as one array, if it holds nothing but numbers."""
+    cells = bytearray()
+    rows = width = 0
+    for batch in chunks.pieces(X, _read_rows):
+        if batch is None or (rows and batch.shape[1] != width):
+            return None
+        rows, width = rows + len(batch), batch.shape[1]
+        check_size(rows, width + other_columns, limits)
+        cells += batch.tobytes()
+    return np.frombuffer(cells).reshape(rows, width)
+
+
+def _read_rows(piece: bytes) -> Floats | None:
+    try:
+        rows = _FLOAT_ROWS.decode(piece)
+    except msgspec.ValidationError:
+        return None
+    if len(set(map(len, rows))) > 1:
+        return None
+    numbers = _exact(reduce(iadd, rows, []))
+    return None if numbers is None else numbers.reshape(len(rows), len(rows[0]))
+
+
+def _mixed_columns(X: Raw, other_columns: int, limits: Limits) -> dict[str, _Parts]:
     columns: list[_Parts] = []
     rows = 0
-    for piece in chunks.pieces(X):
-        try:
-            batch, typed = _FLOAT_ROWS.decode(piece), True
-        except msgspec.ValidationError:
-            batch, typed = chunks.decode(piece), False
+    for batch in chunks.batches(X):
         width = len(columns) if rows else len(batch[0])
         objects.check_widths(batch, width, rows)
-        check_size(rows + len(batch), width + len(target), limits)
-        columns = columns or [_Parts() for _ in range(width)]
-        block = _exact(list(chain.from_iterable(batch))) if typed else None
-        cells = (
-            zip(*chunks.decode(piece), strict=True)
-            if block is None
-            else block.reshape(len(batch), width).T
-        )
-        for parts, values in zip(columns, cells, strict=True):
-            parts.add(values)
         rows += len(batch)
-    return _table([*zip(objects.feature_names(len(columns))[0], columns, strict=True), *target])
+        check_size(rows, width + other_columns, limits)
+        columns = columns or [_Parts() for _ in range(width)]
+        for parts, values in zip(columns, zip(*batch, strict=True), strict=True):
+            parts.add(values)
+    return dict(zip(objects.feature_names(len(columns))[0], columns, strict=True))
 
 
 def _exact(floats: list[float]) -> Floats | None:

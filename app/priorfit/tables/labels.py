@@ -13,7 +13,7 @@ from priorfit.tables.spelling import BOOLEANS, PLAIN
 
 _WHOLE = re.compile(r"(-?[1-9][0-9]*)(?:\.0*)?")
 # A leading zero or plus sign marks a code, such as 01 or +44, which keeps its spelling.
-_FRACTION = re.compile(r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,2})?")
+_FRACTION = re.compile(r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)?(\.\d+)?(Z|\+00:?00)?")
 
 

@@ -1,7 +1,8 @@
 """Tables from Python objects: dicts, records, NumPy arrays and data frames."""
 
 import datetime
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
 from itertools import chain
@@ -25,13 +26,15 @@ _SHAPES = 'Send columns, {"a": [1, 2], "y": [3, 4]}, or rows, [{"a": 1, "y": 3},
 class MatrixTable(Table):
     """`X` as it came, so that a fit on all of it copies nothing."""
 
-    def __init__(self, X: NDArray[Any], y: Any) -> None:
+    def __init__(
+        self, X: NDArray[Any], others: Mapping[str, Any], open_other: Callable[[Any], Column]
+    ) -> None:
+        def open_column(source: Any) -> Column:
+            return Numbers(X[:, source]) if isinstance(source, int) else open_other(source)
+
         self._X = X
         self._features, places = feature_names(X.shape[1])
-        sources = places if y is None else {**places, "y": y}
-        super().__init__(
-            len(X), sources, lambda at: Numbers(X[:, at]) if type(at) is int else column(at)
-        )
+        super().__init__(len(X), {**places, **others}, open_column)
 
     def matrix(self, names: Sequence[str]) -> Floats:
         if tuple(names) != self._features:
@@ -77,7 +80,7 @@ def from_matrix(X: Any, y: Any, limits: Limits) -> Table:
     if X.dtype.kind not in "biuf" or isinstance(X, np.ma.MaskedArray):
         return from_columns([*zip(feature_names(X.shape[1])[0], X.T, strict=True), *target], limits)
     common_length({"X": len(X)} | {name: _length(name, values) for name, values in target})
-    return MatrixTable(X, target[0][1] if target else None)
+    return MatrixTable(X, dict(target), column)
 
 
 def from_columns(columns: Sequence[tuple[Any, Any]], limits: Limits) -> Table:
@@ -104,7 +107,7 @@ def column(values: Any) -> Column:
 
         if (exported := exported_column(values)) is not None:
             return exported
-    cells = pack(list(values))
+    cells = pack(values.tolist() if isinstance(dtype, np.dtypes.ObjectDType) else list(values))
     return cells if isinstance(cells, Unusable) else join([cells])
 
 
@@ -113,14 +116,15 @@ def pack(values: Sequence[Any]) -> Any:
     types = set(map(type, values))
     if types == {bool}:
         return np.array(values, bool)
-    if types <= {float, int, NoneType, np.float64} and (
-        int not in types or all(abs(value) < EXACT_INTEGERS for value in values if value)
-    ):
-        return np.array(values, np.float64)
+    if types <= {float, int, NoneType, np.float64}:
+        with suppress(OverflowError):
+            numbers = np.array(values, np.float64)
+            if int not in types or not (np.abs(numbers) >= EXACT_INTEGERS).any():
+                return numbers
     from priorfit.tables.arrow_columns import text_array
 
     try:
-        return text_array(list(values if types <= {str, NoneType} else map(_as_text, values)))
+        return text_array(values if types <= {str, NoneType} else list(map(_as_text, values)))
     except (TypeError, ValueError):
         row = next((row for row, value in enumerate(values) if not _is_cell(value)), 0)
         return Unusable("bad_cell", "this is not a number or text. Send one value a cell.", (row,))
@@ -169,7 +173,7 @@ def _matrix_columns(X: Sequence[Any]) -> list[tuple[Any, Any]]:
 
 
 def _is_frame(data: Any) -> bool:
-    return hasattr(data, "columns")
+    return hasattr(type(data), "columns")
 
 
 def _frame_columns(frame: Any) -> list[tuple[Any, Any]]:
@@ -209,7 +213,7 @@ def not_a_column(name: str) -> InvalidInput:
 def _as_text(value: Any) -> str | None:
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return None
-    if not isinstance(value, _SCALARS):
+    if not isinstance(value, _SCALARS) or isinstance(value, np.timedelta64):
         raise TypeError
     return None if value != value else str(value)
 

@@ -22,9 +22,12 @@ class _File:
         self._allowance = Allowance(len(body), limits)
         self._plain = self._reader()
         metadata = self._plain.metadata
-        self._groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-        self.rows: int = sum(max(group.num_rows, 0) for group in self._groups)
+        # Only the groups' totals are read: Arrow aborts on a damaged column's own metadata.
+        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        self._sizes = [max(group.total_byte_size, 1) for group in groups]
+        self.rows: int = sum(max(group.num_rows, 0) for group in groups)
         check_size(self.rows, metadata.num_columns, limits)
+        self._allowance.spend(sum(self._sizes))
         # Read as a dictionary, a long string that repeats is held once.
         self._encoded = self._reader(metadata=metadata, read_dictionary=range(metadata.num_columns))
 
@@ -40,27 +43,21 @@ class _File:
         if place is None:
             return NOT_FLAT
         with refusing_damage("Parquet"):
-            parts = [group.column(place) for group in self._groups]
-            if [part.num_values for part in parts] != [group.num_rows for group in self._groups]:
-                raise ValueError(place)
-            size = sum(max(part.total_uncompressed_size, 0) for part in parts)
-            fixed_width = self._plain.metadata.schema.column(place).length or 0
-            self._allowance.spend(max(size, fixed_width * self.rows))
-            if any(name.startswith("DELTA_") for part in parts for name in part.encodings):
-                cells = self._read_in_steps(place, size)
-            else:
-                cells = self._encoded.read_all(column_indices=[place], use_threads=False).column(0)
+            try:
+                cells = self._read(self._encoded, place, max(self.rows, 1))
+            except OSError:
+                # Delta-encoded text has no dictionary, and each cell may be as long as its group.
+                step = self._allowance.left // max(self._sizes, default=1) // 2
+                cells = self._read(self._plain, place, min(max(step, 1), 1 << 16))
             if len(cells) != self.rows:
                 raise ValueError(place)
             cells.validate(full=True)
             return arrow_column(cells)
 
-    def _read_in_steps(self, place: int, size: int) -> pa.ChunkedArray:
-        """Delta encoding stores a shared prefix once, so each cell may be as long as all of them."""
-        step = min(max(self._allowance.left // (8 * size + 1), 1), 1 << 16)
+    def _read(self, reader: pq.ParquetReader, place: int, step: int) -> pa.ChunkedArray:
         chunks = []
-        for batch in self._plain.iter_batches(step, range(len(self._groups)), [place], False):
-            self._allowance.spend(batch.nbytes)
+        for batch in reader.iter_batches(step, range(len(self._sizes)), [place], False):
+            self._allowance.spend(batch.nbytes if reader is self._plain else 0)
             chunks.append(batch.column(0))
         return pa.chunked_array(chunks, None if chunks else pa.null())
 

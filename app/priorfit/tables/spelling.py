@@ -18,7 +18,7 @@ _CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹]|USD|EUR|GBP|CHF)"
 MONEY_OR_SHARE = re.compile(
     rf"[-−(]?{_CURRENCY}\s?{_AMOUNT}\)?|{_AMOUNT}(?:%|{_CURRENCY})|\({_AMOUNT}\)"
 )
-QUANTITY = re.compile(rf"[<>~']?{_AMOUNT}([^\d\s]{{0,8}}[23]?)")
+QUANTITY = re.compile(rf"[<>~']?{_AMOUNT}(\D{{1,12}}[23]?|)")
 
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?\s?(?:[ap]m)?\s?(?:z|utc|[+-]\d\d:?(?:\d\d)?)?"

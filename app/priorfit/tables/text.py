@@ -142,7 +142,8 @@ class Text:
         if self._mostly(lambda cell: cell in numbers or spelling.MONEY_OR_SHARE.fullmatch(cell)):
             return True
         units = {found and found[1] for found in map(spelling.QUANTITY.fullmatch, self._words)}
-        return None not in units and len(units) == 1 and (bool(numbers) or len(self._words) > _FEW)
+        measured = len(self._words) > _FEW or any("." in cell for cell in self._words)
+        return None not in units and len(units) == 1 and (bool(numbers) or measured)
 
     def _not_numbers(self, other_mend: str) -> BadCells:
         rows = self._rows_of(self._words)

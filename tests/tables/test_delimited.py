@@ -1,0 +1,223 @@
+import csv
+import io
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from priorfit.errors import PriorfitError
+from priorfit.limits import DEFAULT_LIMITS, Limits
+from priorfit.tables.readers import read_table
+
+EXPECTED = {
+    "prix unité": [3.5, -4.25, 1250.75, 5.0],
+    "store": ["Zürich", "north, upper", "Zürich", 'the "hub"; east'],
+    "promo": [1.0, 0.0, 1.0, 0.0],
+    "units": [120.0, None, 1430.0, 60.0],
+}
+
+
+def read(text, limits=DEFAULT_LIMITS):
+    return read_table(text.encode() if isinstance(text, str) else text, "text/csv", limits)
+
+
+def place(error):
+    return error.code, error.errors[0].get("row"), error.errors[0].get("column")
+
+
+@st.composite
+def saved_files(draw, columns=EXPECTED):
+    """The same table, as people and programs might save it."""
+
+    def pick(*choices):
+        return draw(st.sampled_from(choices))
+
+    separator, mark, pad = pick(",", ";", "\t"), pick(".", ","), pick("", "", " ")
+    quote_all, missing, true = draw(st.booleans()), pick("", "NA", "NaN"), pick("TRUE", "True", "1")
+    false = {"TRUE": "FALSE", "True": "false", "1": "0"}[true]
+
+    def cell(name, value):
+        if value is None:
+            return missing
+        if name == "promo":
+            return true if value else false
+        return value if isinstance(value, str) else f"{value:g}".replace(".", mark)
+
+    def line(cells):
+        quoted = [
+            '"' + text.replace('"', '""') + '"'
+            if quote_all or {separator, '"'} & set(text)
+            else text
+            for text in cells
+        ]
+        return separator.join(pad + text + pad for text in quoted)
+
+    names = draw(st.permutations(list(columns)))
+    rows = zip(*([cell(name, value) for value in columns[name]] for name in names), strict=True)
+    empty = separator * (len(names) - 1)
+    blanks = st.lists(st.sampled_from(["", " ", empty]), max_size=2)
+    lines = list(pick((), (), (f"sep={separator}",)))
+    for title in pick((), ("Sales",), ("Sales, week 3; draft",), ("Sales", "Saved 2024-01-05")):
+        lines += [line([title]) + empty if draw(st.booleans()) else title, *draw(blanks)]
+    trailing = pick("", separator, 2 * separator)
+    lines.append(line(names) + pick("", trailing))
+    spaced = draw(st.booleans())
+    for row in rows:
+        lines += [line(row) + trailing, *(draw(blanks) if spaced else ())]
+    end = pick("\n", "\r\n", "\r")
+    return (end.join(lines) + pick("", end)).encode(pick("utf-8", "utf-8-sig", "utf-16", "cp1252"))
+
+
+@settings(max_examples=600)
+@given(saved_files())
+def test_ordinary_files_give_the_clean_result(contents, body):
+    assert contents(read(body)) == EXPECTED
+
+
+TWO_COLUMNS = {"x": [0.5, 1.5, 2.25, 3.0, 7.5, 1.0], "y": [1.5, 3.5, 2.5, 6.5, 0.25, 2.0]}
+
+
+@settings(max_examples=400)
+@given(saved_files(TWO_COLUMNS))
+def test_a_title_is_told_from_the_header_of_a_narrow_table(contents, body):
+    assert contents(read(body)) == TWO_COLUMNS
+
+
+@pytest.mark.parametrize("name", ["prostate", "hitters", "insurance"])
+def test_real_files_survive_a_european_spreadsheet(public_data, contents, name):
+    clean = (public_data / f"{name}.csv").read_text()
+    width = clean.partition("\n")[0].count(",")
+    european = clean.replace(",", ";").replace(".", ",").replace("\n", ";\r\n")
+    saved = contents(read(f"Données{';' * width}\r\n\r\n{european}".encode("cp1252")))
+    expected = contents(read(clean))
+    for table in saved, expected:
+        table.pop("Group", None)
+    assert saved == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("x\n1,5\n2,25\n", {"x": [1.5, 2.25]}),
+        ("x\n1\n\n2\n\n", {"x": [1, None, 2]}),
+        ('x\n"a,b"\n"a,b"\n', {"x": ["a,b", "a,b"]}),
+        ("x,y\n", {"x": [], "y": []}),
+        ("x,y", {"x": [], "y": []}),
+        ("x;y\n1;2", {"x": [1], "y": [2]}),
+        ("x|y\n1|2\n", {"x": [1], "y": [2]}),
+        ("x,y\n1,\n2,\n3,\n", {"x": [1, 2, 3], "y": [None, None, None]}),
+        (",x,y\n0,1,2\n1,3,4\n", {"x": [1, 3], "y": [2, 4]}),
+        ("x,,y\n1,,2\n", {"x": [1], "y": [2]}),
+        ("y,2020,2021\n1,2,3\n4,5,6\n", {"y": [1, 4], "2020": [2, 5], "2021": [3, 6]}),
+        ("x,tags\n1,a;b\n2,a;b\n", {"x": [1, 2], "tags": ["a;b", "a;b"]}),
+        ('x,note\n1,"a\nb"\n2,"a\nb"\n', {"x": [1, 2], "note": ["a\nb", "a\nb"]}),
+        ('"x\n(m)",y\n1,2\n', {"x\n(m)": [1], "y": [2]}),
+        ('x,size\n1,5" pipe\n2,5" pipe\n', {"x": [1, 2], "size": ['5" pipe', '5" pipe']}),
+        ("a,b\nu,v\n\nu,v\nu,v\n", {"a": ["u"] * 3, "b": ["v"] * 3}),
+        ("x;y\n1,200;2,5\n3;4\n", {"x": [1.2, 3], "y": [2.5, 4]}),
+        ("x;y\n1.200,5;2,5\n3.400;4\n", {"x": [1200.5, 3400], "y": [2.5, 4]}),
+        ("x;y\n1.200;2.5\n3;4\n", {"x": [1.2, 3], "y": [2.5, 4]}),
+        ("x;y\n1 200,5;2\n3;4\n", {"x": [1200.5, 3], "y": [2, 4]}),
+        ('x,y\n"1,200.50",2\n"3,400",4\n', {"x": [1200.5, 3400], "y": [2, 4]}),
+        ("x,y\r\r\n1,2\r\r\n3,4\r\r\n", {"x": [1, 3], "y": [2, 4]}),
+        ("x,y\r1,2\n3,4\r\n5,6", {"x": [1, 3, 5], "y": [2, 4, 6]}),
+        ("x,y\n" + "−0.67,<1l\n" * 9, {"x": [-0.67] * 9, "y": ["<1l"] * 9}),
+        ("g,y\nShell,1\nShell,2\nTotal,7\n", {"g": ["Shell", "Shell", "Total"], "y": [1, 2, 7]}),
+    ],
+)
+def test_reads(contents, text, expected):
+    assert contents(read(text)) == expected
+
+
+def test_a_late_decimal_is_kept():
+    for separator, late in (",", "2.7"), (";", "2,7"):
+        table = read(f"x{separator}y\n" + f"1{separator}2\n" * 30_000 + f"{late}{separator}2\n")
+        assert table.numbers("x")[-1] == 2.7
+
+
+@pytest.mark.parametrize(
+    ("text", "fault", "words"),
+    [
+        ('x,y\n950,1\n"1,200",2\n', ("ambiguous_number", 2, "x"), "1.2 or 1200"),
+        ('x,y\n9.5,1\n"1,200",2\n', ("ambiguous_number", 2, "x"), "1.2 or 1200"),
+        ("x;y\n950;1\n1,200;2\n", ("ambiguous_number", 2, "x"), "1.2 or 1200"),
+        ("x;y\n950;1\n1.200;2\n", ("ambiguous_number", 2, "x"), "1.2 or 1200"),
+        ("x;y\n950;1,5\n1.200;2\n", ("ambiguous_number", 2, "x"), "1.2 or 1200"),
+        ("Title\n\nx,y\n1,1\n\n4kg,2\n3,3\n", ("not_a_number", 2, "x"), "line 6"),
+        ("x,y\nkg,m\n1,1\n2,2\n", ("not_a_number", 1, "x"), "'kg'"),
+        ("g,2020\na,1\na,2\na,?\n", ("not_a_number", 3, "2020"), "'?'"),
+        ("x,y\n1,inf\n", ("not_finite", 1, "y"), "infinite"),
+        ("x,y\n1,1e999\n", ("not_finite", 1, "y"), "infinite"),
+        ("x,x ,y\n1,2,3\n", ("duplicate_column", None, "x"), "Rename"),
+        ("x,y,z\n1,2,3\n4,5\n6,7,8\n", ("ragged_rows", 2, "z"), "line 3"),
+        ("x,y\n1,2\n4,5,6\n6,7\n", ("ragged_rows", 2, "y"), "quotes"),
+        ("x,y\n1,2\n4,5,6\n", ("ragged_rows", 2, "y"), "quotes"),
+        ("x,y\n1,2,3\n4,5,6\n", ("ragged_rows", 1, "y"), "name every column"),
+        ("x,y\na,2,3\nb,5,6\n", ("ragged_rows", 1, "y"), "name every column"),
+        ("x,y,z\n1,2\n4,5\n", ("ragged_rows", 1, "z"), "lacks"),
+        ("x,y,\n1,2,\n4,5,6\n7,8,\n", ("ragged_rows", 2, "y"), "quotes"),
+        ("x,y\n1,2\n3,4\nSource: survey\n", ("ragged_rows", 3, "y"), "note"),
+        ('x,g\n1,a\n2,"b\n3,c\n4,d\n', ("bad_file", 2, None), "quote"),
+        ('x,g\n1,"a\n2,b\n3,"c\n4,d\n', ("bad_file", 1, None), "quote"),
+        ("x,,y\n1,2,3\n", ("unnamed_column", None, None), "Column 2"),
+        ("g,y\na,1\na,2\nTotal,3\n", ("totals_row", 3, "g"), "Remove"),
+    ],
+)
+def test_faults_name_their_place_and_mend(refusal, text, fault, words):
+    error = refusal(read, text)
+    assert place(error) == fault
+    assert words in error.detail
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (b"PK\x03\x04\x14\x00", "workbook"),
+        (b"\xd0\xcf\x11\xe0\xa1\xb1", "workbook"),
+        (b"\x1f\x8b\x08", "gzip"),
+        (b"\x89PNG\r\n\x1a\n\x00\x00", "not text"),
+        (b"", "empty"),
+        (b" \n,,\n", "empty"),
+    ],
+)
+def test_other_files_are_named(refusal, body, words):
+    assert words in refusal(read, body).detail
+
+
+def test_a_file_without_a_header_is_told_so():
+    with pytest.raises(PriorfitError, match="add a header"):
+        read("1,2\n3,4\n").require(["y"])
+
+
+def test_twin_headers_matter_only_when_used():
+    assert read("note,note,y\na,b,3\n").numbers("y").tolist() == [3]
+
+
+def test_limits(refusal):
+    assert read("a,b\n" + "1,2\n" * 5, Limits(max_cells=10)).rows == 5
+    assert refusal(read, "a,b\n" + "1,2\n" * 6, Limits(max_cells=10)).status == 413
+    assert refusal(read, "a," * 200_000 + "\n1").code == "too_many_columns"
+
+
+@settings(max_examples=1000)
+@given(st.text('ab1.,;\t"\n\r -é', max_size=40))
+def test_any_text_is_read_or_refused_and_no_number_is_lost(contents, text):
+    try:
+        table = read("x,y\n1,2\n3,4\n5,6\n7,8\n" + text)
+        columns = contents(table)
+    except PriorfitError as error:
+        assert error.status == 422  # noqa: PT017
+        return
+    records = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True)
+    assert list(columns) == ["x", "y"]
+    assert table.rows == 4 + sum(any(cell.strip() for cell in row) for row in records)
+
+
+@settings(max_examples=1000)
+@given(st.text('ab1.,;\t"\n\r -é', max_size=30).map(str.encode) | st.binary(max_size=30))
+def test_any_bytes_are_read_or_refused(contents, body):
+    try:
+        table = read(body)
+        assert {len(values) for values in contents(table).values()} <= {table.rows}
+    except PriorfitError as error:
+        assert error.status == 422  # noqa: PT017
