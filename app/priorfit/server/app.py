@@ -11,18 +11,26 @@ from fastapi import APIRouter, FastAPI
 from fastapi.middleware import Middleware
 from fastapi_offline import FastAPIOffline
 
-from priorfit.server import coins, dice, health, metrics
+from priorfit.server import coins, dice, health, metrics, models, predictions
 from priorfit.server.guards import STATIC, KeyRequired, LocalOnly
 from priorfit.server.logs import configure_logs
 from priorfit.server.openapi import describe
 from priorfit.server.pool import Pool
 from priorfit.server.problems import HANDLERS
 from priorfit.server.settings import Settings, load_settings
+from priorfit.server.warm import sample_model, warm_server
 from priorfit.server.worker import Worker
 from priorfit.store import open_store
 
 # Paths are tried in this order, so the busiest come first.
-ROUTERS: list[APIRouter] = [coins.router, dice.router, health.router, metrics.router]
+ROUTERS: list[APIRouter] = [
+    predictions.router,
+    coins.router,
+    models.router,
+    dice.router,
+    health.router,
+    metrics.router,
+]
 
 DESCRIPTION = """\
 Regression with priors. Post a table to `/fit`, get predictions with intervals, and add rows
@@ -67,6 +75,7 @@ async def _lifespan(first_worker: Worker | None, app: FastAPI) -> AsyncIterator[
         open_store(settings.store, cache_bytes=settings.cache_bytes) as app.state.store,
         app.state.pool.running(first_worker or Worker()),
     ):
+        warm_server(await app.state.pool.fits.run(sample_model))
         sampler = asyncio.create_task(metrics.keep_sampling(app.state))
         gc.freeze()  # A full collection of all that is imported would stop the loop for 0.1 s.
         yield

@@ -43,7 +43,7 @@ def preview(limits: Limits, upload: Upload) -> bytes:
     table, given = _read(upload, limits)
     options = parse_options(PreviewOptions, given)
     at = None if options.at is None else from_python(given["at"], limits=limits)
-    model = fit_model(table, options, limits)
+    model = fit_model(table, options, limits).named(None, 1)
     prediction = None if at is None else predicting.predict(model, at)
     return encode_json({"model": model.to_dict(), "prediction": prediction})
 
@@ -55,7 +55,7 @@ def update(model: Model, limits: Limits, upload: Upload) -> tuple[Model, bytes]:
 
 
 def load(limits: Limits, upload: Upload) -> tuple[Model, bytes]:
-    model = load_model(bytes(upload.view()), limits)
+    model = load_model(upload.view(), limits)
     return model, dump_model(model)
 
 
