@@ -1,5 +1,6 @@
 """Columns held by Arrow. Plain numbers in text are converted in bulk; `Text` reads the rest."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -40,6 +41,9 @@ class ArrowText:
     def labels(self) -> Labels:
         return self._text.labels()
 
+    def cells(self) -> pa.ChunkedArray:
+        return self._cells
+
     @cached_property
     def _text(self) -> Text:
         return _text_of(pc.dictionary_encode(self._cells).combine_chunks(), self._mark)
@@ -48,7 +52,8 @@ class ArrowText:
     def _plain(self) -> Floats | None:
         if self._mark != "." and self._points_may_group():
             return None
-        for prepare in (lambda cells: cells, self._tidy):
+        attempts: list[Callable[[Any], Any]] = [lambda cells: cells, self._tidy]
+        for prepare in attempts:
             with suppress(pa.ArrowInvalid):
                 # A cast pays for every cell that fails, so the first rows are tried alone.
                 prepare(self._cells[:_PROBE_ROWS]).cast(pa.float64())

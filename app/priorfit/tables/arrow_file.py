@@ -1,4 +1,4 @@
-"""Arrow streams and files. Their headers are checked against the limits before they are unpacked."""
+"""Arrow streams and files. Their headers are held to the limits before any unpacking."""
 
 from collections.abc import Iterator
 from typing import Self
@@ -50,7 +50,7 @@ def read_arrow(body: memoryview, limits: Limits) -> Table:
 def _stream_messages(buffer: pa.Buffer) -> Iterator[pa.Message]:
     messages = pa.ipc.MessageReader.open_stream(buffer)
     messages.read_next_message()  # the schema
-    return iter(messages)
+    yield from messages
 
 
 def _file_messages(buffer: pa.Buffer) -> Iterator[pa.Message]:

@@ -1,4 +1,4 @@
-"""What Arrow and Parquet files share: they may be damaged, and may hold far more than their size."""
+"""Arrow and Parquet files alike: they may be damaged, or unpack to far more than they seem."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

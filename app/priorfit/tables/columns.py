@@ -1,4 +1,4 @@
-"""A column as it arrived, and the three questions that a model asks of it."""
+"""A column as it arrived, and the questions that a model asks of it."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NoReturn, Protocol
@@ -30,6 +30,9 @@ class Column(Protocol):
 
     def labels(self) -> Labels: ...
 
+    def cells(self) -> Any:
+        """The column uninterpreted, in a form that Arrow can write."""
+
 
 @dataclass(slots=True)
 class Numbers:
@@ -48,6 +51,13 @@ class Numbers:
         labels = ["" if value != value else canonical_label(value) for value in distinct]
         return recode(labels, codes)
 
+    def cells(self) -> NDArray[Any]:
+        return (
+            self.values
+            if self.values.dtype.isnative and self.values.itemsize <= 8
+            else self.numbers()
+        )
+
 
 @dataclass(slots=True)
 class Unusable:
@@ -60,7 +70,7 @@ class Unusable:
     def kind(self) -> NoReturn:
         raise BadCells(self.code, self.indices, self.detail)
 
-    numbers = labels = kind
+    numbers = labels = cells = kind
 
 
 TWINS = Unusable("duplicate_column", "two columns have this name. Rename or remove one of them.")

@@ -1,4 +1,4 @@
-"""Parquet files. A column is unpacked when it is used, once its stated size is within the limits."""
+"""Parquet files. Sizes are checked first, and a column is unpacked only when it is used."""
 
 import pyarrow as pa
 import pyarrow.parquet as pq

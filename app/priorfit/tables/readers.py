@@ -3,6 +3,7 @@
 Arrow's library is loaded only by the readers that need it.
 """
 
+import io
 import mmap
 import os
 import re
@@ -75,7 +76,7 @@ def read_json(body: Body, limits: Limits) -> tuple[Table, dict[str, Any]]:
 def from_python(
     data: Any = None, X: Any = None, y: Any = None, limits: Limits = DEFAULT_LIMITS
 ) -> Table:
-    """A table from a dict, a list of dicts, a data frame or a path; or from arrays X and y."""
+    """A table from a dict, a list of dicts, a data frame, a path or a file; or from X and y."""
     if X is None and isinstance(data, np.ndarray) and not data.dtype.names:
         data, X = None, data
     if (data is None) == (X is None) or (data is not None and y is not None):
@@ -84,6 +85,9 @@ def from_python(
         return objects.from_matrix(X, y, limits)
     if isinstance(data, str | os.PathLike):
         return read_table(Path(data), None, limits)
+    if isinstance(data, io.IOBase):
+        content = data.read()
+        return read_table(content.encode() if isinstance(content, str) else content, None, limits)
     return objects.from_data(data, limits)
 
 

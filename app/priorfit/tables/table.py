@@ -72,6 +72,10 @@ class Table:
         """The column as categories, whatever it holds."""
         return self._ask(name, lambda column: column.labels())
 
+    def cells(self, name: str) -> Any:
+        """The column as it came, for a writer to pass on."""
+        return self._ask(name, lambda column: column.cells())
+
     def bad_cells(self, code: str, name: str, indices: ArrayLike, detail: str) -> InvalidInput:
         """The error for these 0-based rows. It counts rows from 1, and adds a file's line."""
         rows = np.ravel(indices)

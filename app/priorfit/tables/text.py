@@ -63,6 +63,9 @@ class Text:
             cells = [cell.replace(",", ".") if _has_decimal_comma(cell) else cell for cell in cells]
         return recode([canonical_label(cell) for cell in cells], self._codes)
 
+    def cells(self) -> NDArray[np.object_]:
+        return np.array(self._cells, object).take(self._codes)
+
     @cached_property
     def _counts(self) -> NDArray[np.intp]:
         return np.bincount(self._codes, minlength=len(self._cells))

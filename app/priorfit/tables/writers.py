@@ -7,6 +7,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from priorfit.errors import InvalidInput
+from priorfit.tables.columns import TWINS
+from priorfit.tables.table import Table
+
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -35,11 +39,31 @@ def write_arrow(
     """An Arrow stream, or with `file` an Arrow file. `metadata` goes in its schema."""
     import pyarrow as pa
 
-    table = pa.table(dict(columns), metadata=metadata and dict(metadata))
-    sink = pa.BufferOutputStream()
+    return _to_arrow(pa.table(dict(columns), metadata=metadata and dict(metadata)), file)
+
+
+def write_table(table: Table) -> bytes:
+    """An Arrow stream that reads as `table` does: a faulty column stays so, and may go unused."""
+    import pyarrow as pa
+
+    columns: list[tuple[str, Any]] = []
+    for name in table.names:
+        try:
+            columns.append((name, table.cells(name)))
+        except InvalidInput as error:
+            copies = 2 if error.code == TWINS.code else 1
+            columns += [(name, pa.nulls(table.rows, pa.list_(pa.null())))] * copies
+    names = [name for name, _ in columns]
+    return _to_arrow(pa.table([cells for _, cells in columns], names), file=False)
+
+
+def _to_arrow(table: Any, file: bool) -> bytes:
+    import pyarrow as pa
+
+    sink = io.BytesIO()
     with (pa.ipc.new_file if file else pa.ipc.new_stream)(sink, table.schema) as writer:
         writer.write_table(table)
-    return bytes(sink.getvalue())
+    return sink.getvalue()
 
 
 def _inert(cell: object) -> str | None:

@@ -1,0 +1,64 @@
+"""Fit in this process, with the code that the service runs."""
+
+from typing import Any, Self
+
+from priorfit.handle import Export, FittedModel, export_bytes, plain_options
+from priorfit.limits import DEFAULT_LIMITS, Limits
+from priorfit.model.export import dump_model, load_model
+from priorfit.model.fitting import fit_model
+from priorfit.model.predicting import predict
+from priorfit.model.state import Model
+from priorfit.model.updating import update_model
+from priorfit.schemas.base import parse_options
+from priorfit.schemas.fit import FitOptions, PredictOptions, UpdateOptions
+from priorfit.tables.readers import from_python
+
+
+class LocalModel(FittedModel):
+    def __init__(self, model: Model, limits: Limits) -> None:
+        self._model = model
+        self._limits = limits
+
+    def predict(
+        self, data: Any = None, *, X: Any = None, level: float | None = None
+    ) -> dict[str, Any]:
+        options = parse_options(PredictOptions, plain_options({"level": level}))
+        return predict(self._model, from_python(data, X, limits=self._limits), options.level)
+
+    def update(self, data: Any = None, *, X: Any = None, y: Any = None, **options: Any) -> Self:
+        table = from_python(data, X, y, self._limits)
+        parsed = parse_options(UpdateOptions, plain_options(options))
+        self._model = update_model(self._model, table, parsed, self._limits)
+        return self
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._model.to_dict()
+
+    def export(self) -> bytes:
+        return dump_model(self._model)
+
+
+def fit(
+    data: Any = None,
+    y: Any = None,
+    *,
+    X: Any = None,
+    limits: Limits = DEFAULT_LIMITS,
+    **options: Any,
+) -> LocalModel:
+    """Fit a model to a table, or to the arrays `X` and `y`, with the options of `POST /fit`.
+
+    A table is a dict of columns, a list of rows, a data frame, or a CSV, Arrow or Parquet file.
+
+    >>> model = fit({"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]}, prior="flat")
+    >>> round(model.estimates["x"], 6)
+    1.4
+    """
+    table = from_python(data, X, y, limits)
+    parsed = parse_options(FitOptions, plain_options(options))
+    return LocalModel(fit_model(table, parsed, limits).named(parsed.id, 1), limits)
+
+
+def load(export: Export, *, limits: Limits = DEFAULT_LIMITS) -> LocalModel:
+    """The model that `export()` or `GET /models/{id}/export` gave, from its bytes or its file."""
+    return LocalModel(load_model(export_bytes(export), limits), limits)

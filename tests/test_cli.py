@@ -1,0 +1,88 @@
+import csv
+import json
+import os
+import pty
+import subprocess
+from contextlib import suppress
+
+import pytest
+
+from tests.support.markdown import run_blocks
+from tests.support.service import SCRIPTS, environment, free_port
+
+A = "x;y\n0;1\n1;3\n2;2\n3;6\n"
+
+
+@pytest.fixture
+def run(service, tmp_path):
+    (tmp_path / "a.csv").write_text(A)
+
+    def run(*arguments, **given):
+        usual = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "input": ""}
+        env = environment(url=service.url) | {"TERM": "xterm"}
+        command = [SCRIPTS / "priorfit", *arguments]
+        return subprocess.run(command, cwd=tmp_path, env=env, timeout=60, **usual | given)
+
+    return run
+
+
+def test_fit_then_predict(run, tmp_path):
+    fitted = run("fit", "a.csv", "--id", "from-cli", "--prior", "flat", "--cv", "2")
+    assert (fitted.returncode, fitted.stderr) == (0, "")
+    assert "Model from-cli" in fitted.stdout
+    assert "held-out loss" in fitted.stdout
+
+    predicted = run("predict", "from-cli", "-", "--level", "0.5", input="x\n1\n10\n")
+    rows = list(csv.DictReader(predicted.stdout.splitlines()))
+    assert [float(row["prediction"]) for row in rows] == pytest.approx([2.3, 14.9])
+    assert list(rows[0]) == ["prediction", "lower", "upper", "mean_lower", "mean_upper"]
+    assert predicted.stderr.startswith("Warning (extrapolation)")
+
+    assert run("predict", "from-cli", "a.csv", "-o", "out.csv").stdout == ""
+    assert len((tmp_path / "out.csv").read_text().splitlines()) == 5
+
+
+def test_json(run):
+    prior = '{"type": "laplace", "lambda": 4}'
+    model = json.loads(run("fit", "a.csv", "--json", "--prior", prior, "--no-posterior").stdout)
+    assert model["coefficients"]["x"]["estimate"] == pytest.approx(1)
+    assert model["posterior"] is None
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["fit", "absent.csv"], "absent.csv: No such file"),
+        (["fit", "a.csv", "--target", "Y"], "differs only in case"),
+        (["predict", "absent", "a.csv"], "No model"),
+        (["fit", "a.csv", "--url", f"127.0.0.1:{free_port()}"], "priorfit serve"),
+    ],
+    ids=["file", "column", "model", "service"],
+)
+def test_an_error_is_one_plain_line(run, arguments, words):
+    done = run(*arguments)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+    assert words in done.stderr
+
+
+def test_a_terminal_shows_progress(run):
+    screen, terminal = pty.openpty()
+    done = run("fit", "a.csv", "--json", stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):
+        while text := os.read(screen, 4096):
+            shown += text
+    os.close(screen)
+    assert b"Sending a.csv" in shown
+    assert json.loads(done.stdout)["rows"] == 4
+
+
+@pytest.mark.parametrize("command", ["serve", "fit", "predict"])
+def test_help_has_examples(run, command):
+    assert f"Examples:\n    priorfit {command}" in run(command, "--help").stdout
+
+
+@pytest.mark.parametrize("page", ["docs/python.md", "docs/data.md"])
+def test_the_manual_works_as_typed(service, page):
+    assert any(run_blocks(page, service))
