@@ -1,16 +1,15 @@
 """The models held in memory, up to a number of bytes."""
 
 from collections import OrderedDict
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-if TYPE_CHECKING:
-    from priorfit.model.state import Model
+from priorfit.model.state import Model
 
 
 class Entry(NamedTuple):
     """A model as stored. No revision is ever used twice, whereas a version is after a delete."""
 
-    model: "Model"
+    model: Model
     revision: int
 
 

@@ -6,23 +6,23 @@ import sys
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from weakref import WeakValueDictionary
 
 import msgspec
 
 from priorfit.errors import Conflict, NotFound
 from priorfit.limits import Limits
+from priorfit.model.export import load_model
+from priorfit.model.state import Model
 from priorfit.store.backend import Connection
 from priorfit.store.cache import Cache, Entry
 from priorfit.store.database import Database
 from priorfit.store.receipts import Claim, Receipt, find_receipt, keep_receipt
 
-if TYPE_CHECKING:
-    from priorfit.model.state import Model
-
 SUMMARY_FIELDS = ("id", "version", "formula", "family", "rows")
 CHANGES_KEPT = 10_000
+LAST_REVISION = "SELECT MAX(revision) FROM priorfit_changes"
 # A model that was accepted stays readable when the limits are lowered.
 NO_LIMITS = Limits(sys.maxsize, sys.maxsize, sys.maxsize)
 
@@ -41,7 +41,7 @@ class Models:
         self._loading: dict[str, asyncio.Task[Entry]] = {}
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def get(self, model_id: str) -> "Model":
+    async def get(self, model_id: str) -> Model:
         return (self.cache.get(model_id) or await self._load(model_id)).model
 
     async def exists(self, model_id: str) -> bool:
@@ -57,7 +57,7 @@ class Models:
     async def put(
         self,
         model_id: str | None,
-        model: "Model",
+        model: Model,
         body: bytes,
         *,
         replace: bool = False,
@@ -81,7 +81,7 @@ class Models:
     async def update(
         self,
         model_id: str,
-        change: Callable[["Model"], Awaitable[tuple["Model", bytes]]],
+        change: Callable[[Model], Awaitable[tuple[Model, bytes]]],
         *,
         claim: Claim | None = None,
     ) -> Receipt:
@@ -137,8 +137,6 @@ class Models:
         return await asyncio.shield(self._loading[model_id])
 
     async def _fetch(self, model_id: str) -> Entry:
-        from priorfit.model.export import load_model
-
         try:
             rows = await self._database.read(
                 "SELECT version, revision, body FROM priorfit_models WHERE id = ?", model_id
@@ -159,7 +157,7 @@ class Models:
     async def _save(
         self,
         model_id: str,
-        model: "Model",
+        model: Model,
         body: bytes,
         next_version: Callable[[int | None, int | None], int],
         claim: Claim | None,
@@ -188,9 +186,6 @@ class Models:
         if entry and entry.revision >= self._followed:  # Else a later change may have gone by.
             self.cache.put(model_id, entry)
         return receipt
-
-
-LAST_REVISION = "SELECT MAX(revision) FROM priorfit_changes"
 
 
 def _log_change(connection: Connection, model_id: str) -> int:

@@ -1,0 +1,156 @@
+import asyncio
+import json
+
+import pytest
+from priorfit.model.export import dump_model
+from priorfit.model.fitting import fit_model
+from priorfit.model.updating import update_model
+
+from priorfit.errors import Conflict, NotFound
+from priorfit.limits import DEFAULT_LIMITS
+from priorfit.schemas.fit import FitOptions, UpdateOptions
+from priorfit.store import Claim, models, open_store
+from priorfit.tables.readers import from_python
+
+pytestmark = pytest.mark.anyio
+
+
+def table(rows):
+    return from_python({"x": list(range(rows)), "y": [row**2 for row in range(rows)]})
+
+
+async def put(store, name="m", rows=4, **options):
+    model = fit_model(table(rows), FitOptions(), DEFAULT_LIMITS)
+    return await store.models.put(name, model, dump_model(model), **options)
+
+
+async def add_row(model):
+    await asyncio.sleep(0)
+    updated = update_model(model, table(1), UpdateOptions(), DEFAULT_LIMITS)
+    return updated, dump_model(updated)
+
+
+async def rows_and_version(store, name="m"):
+    model = await store.models.get(name)
+    return model.to_dict()["rows"], model.version
+
+
+async def test_a_replica_finds_a_new_model_at_once(store, replica):
+    receipt = await put(store, None)
+    loaded = await replica.models.get(receipt.id)
+    assert json.loads(receipt.reply) == loaded.to_dict()
+    assert (loaded.id, loaded.version) == (receipt.id, 1)
+    assert await replica.models.get(receipt.id) is loaded
+
+
+async def test_a_taken_id_is_refused_unless_replaced(store):
+    await put(store)
+    with pytest.raises(Conflict):
+        await put(store, rows=5)
+    assert await rows_and_version(store) == (4, 1)
+    await put(store, rows=6, replace=True)
+    assert await rows_and_version(store) == (6, 2)
+
+
+async def test_models_are_listed_in_pages_and_deleted(store):
+    for name in "cBab":
+        await put(store, name)
+    await store.models.delete("b")
+    assert [summary["id"] for summary in await store.models.page("B")] == ["a", "c"]
+    assert await store.models.page(limit=1) == [
+        {"id": "B", "version": 1, "formula": "y ~ x", "family": "gaussian", "rows": 4}
+    ]
+    for attempt in (store.models.get, store.models.delete):
+        with pytest.raises(NotFound):
+            await attempt("b")
+
+
+async def test_updates_from_two_replicas_all_count(store, replica):
+    await put(store)
+    await asyncio.gather(*(where.models.update("m", add_row) for where in [store, replica] * 10))
+    await store.models.follow_changes()
+    assert await rows_and_version(store) == (24, 21)
+
+
+async def test_an_update_is_redone_if_its_model_is_deleted_and_made_again(store, replica):
+    await put(store)
+    seen = []
+
+    async def overtaken(model):
+        seen.append(model.version)
+        if len(seen) == 1:
+            await replica.models.delete("m")
+            await put(replica, rows=9)
+        return await add_row(model)
+
+    await store.models.update("m", overtaken)
+    assert (seen, await rows_and_version(store)) == ([1, 1], (10, 2))
+
+
+async def test_an_update_does_not_revive_a_deleted_model(store, replica):
+    async def too_late(model):
+        await replica.models.delete("m")
+        return await add_row(model)
+
+    await put(store)
+    with pytest.raises(NotFound):
+        await store.models.update("m", too_late)
+    assert not await store.models.exists("m")
+
+
+async def test_one_key_makes_one_model_and_one_update(store, replica):
+    both = [store, replica] * 2
+    [made] = set(await asyncio.gather(*(put(s, None, claim=Claim("fit", "a")) for s in both)))
+    update = Claim("update", "b")
+    [_] = set(
+        await asyncio.gather(*(s.models.update(made.id, add_row, claim=update) for s in both))
+    )
+    assert [(listed["rows"], listed["version"]) for listed in await store.models.page()] == [(5, 2)]
+
+
+async def test_a_change_reaches_a_replica_that_only_reads(store, replica):
+    await put(store)
+    await replica.models.get("m")
+    await store.models.delete("m")
+    await put(store, rows=7)
+    async with asyncio.timeout(30):
+        while await rows_and_version(replica) != (7, 1):  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+
+async def test_a_replica_that_missed_part_of_the_log_forgets_everything(location, monkeypatch):
+    monkeypatch.setattr(models, "CHANGES_KEPT", 1)
+    monkeypatch.setattr("priorfit.store.store.FOLLOW_SECONDS", 3600)
+    async with open_store(location) as store, open_store(location) as replica:
+        await put(replica)
+        for name in "mabc":
+            await put(store, name, rows=7, replace=True)
+        await replica.models.follow_changes()
+        assert await rows_and_version(replica) == (7, 2)
+
+
+async def test_a_load_that_a_delete_overtakes_is_not_kept(store, replica, monkeypatch):
+    loop, load_model = asyncio.get_running_loop(), models.load_model
+
+    def slow_load(*arguments):
+        asyncio.run_coroutine_threadsafe(replica.models.delete("m"), loop).result()
+        return load_model(*arguments)
+
+    await put(store)
+    monkeypatch.setattr(models, "load_model", slow_load)
+    await replica.models.get("m")
+    with pytest.raises(NotFound):
+        await replica.models.get("m")
+
+
+async def test_memory_is_bounded_and_a_dropped_model_loads_again(store):
+    first = await put(store, "first")
+    store.models.cache.max_bytes = limit = int(2.5 * store.models.cache.nbytes)
+    await put(store, "busy")
+    busy = await store.models.get("busy")
+    for name in "abc":
+        await put(store, name)
+        assert await store.models.get("busy") is busy
+    assert len(store.models.cache) == 2
+    assert store.models.cache.nbytes <= limit
+    assert (await store.models.get("first")).to_dict() == json.loads(first.reply)
