@@ -1,16 +1,18 @@
 import asyncio
 import json
+import pickle
 
 import pytest
+
+from priorfit.errors import Conflict, NotFound, PriorfitError
+from priorfit.limits import DEFAULT_LIMITS
 from priorfit.model.export import dump_model
 from priorfit.model.fitting import fit_model
 from priorfit.model.updating import update_model
-
-from priorfit.errors import Conflict, NotFound
-from priorfit.limits import DEFAULT_LIMITS
 from priorfit.schemas.fit import FitOptions, UpdateOptions
 from priorfit.store import Claim, models, open_store
 from priorfit.tables.readers import from_python
+from tests.support.postgres import execute
 
 pytestmark = pytest.mark.anyio
 
@@ -141,6 +143,34 @@ async def test_a_load_that_a_delete_overtakes_is_not_kept(store, replica, monkey
     await replica.models.get("m")
     with pytest.raises(NotFound):
         await replica.models.get("m")
+
+
+async def test_a_large_model_is_kept_in_parts_and_parsed_elsewhere(store, location, monkeypatch):
+    jobs = []
+
+    async def run_heavy(job):
+        jobs.append(job)
+        return pickle.loads(pickle.dumps(job))()
+
+    monkeypatch.setattr(models, "PART_BYTES", 100)
+    await put(store, rows=9)
+    receipt = await put(store, replace=True)
+    async with open_store(location, run_heavy=run_heavy) as replica:
+        loaded = await asyncio.gather(*(replica.models.get("m") for _ in range(3)))
+    assert [model.to_dict() for model in loaded] == [json.loads(receipt.reply)] * 3
+    assert len(jobs) == 1
+    await store.models.delete("m")
+    assert execute(location, "SELECT COUNT(*) FROM priorfit_exports") == [(0,)]
+
+
+async def test_a_damaged_model_is_the_servers_fault_and_can_be_replaced(store, replica, location):
+    await put(store)
+    execute(location, "UPDATE priorfit_exports SET part = substr(part, 1, 500)")
+    with pytest.raises(PriorfitError, match="damaged") as raised:
+        await replica.models.get("m")
+    assert raised.value.status == 500
+    await put(replica, replace=True)
+    assert await rows_and_version(replica) == (4, 2)
 
 
 async def test_memory_is_bounded_and_a_dropped_model_loads_again(store):

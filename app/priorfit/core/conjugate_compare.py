@@ -50,8 +50,8 @@ class Arms(NamedTuple):
     def log_density(self, offset: Array) -> Array:
         """Relative to the peak, at an offset from it, so that no large terms cancel."""
         alpha, beta = self
-        drop: Array = alpha * _log_mix(alpha, beta, -offset) + beta * _log_mix(beta, alpha, offset)
-        return -drop
+        log: Array = -alpha * _log_mix(alpha, beta, -offset) - beta * _log_mix(beta, alpha, offset)
+        return log
 
     def edge(self, direction: int) -> Array:
         """Where the mass ends, below (−1) or above (1) the peak."""

@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from priorfit.errors import Conflict, NotFound
+from priorfit.errors import Conflict, InvalidInput, NotFound, PriorfitError
 from priorfit.limits import Limits
 from priorfit.model.export import load_model
 from priorfit.model.state import Model
@@ -21,10 +21,14 @@ from priorfit.store.database import Database
 from priorfit.store.receipts import Claim, Receipt, find_receipt, keep_receipt
 
 SUMMARY_FIELDS = ("id", "version", "formula", "family", "rows")
+PART_BYTES = 2**18
 CHANGES_KEPT = 10_000
 LAST_REVISION = "SELECT MAX(revision) FROM priorfit_changes"
 # A model that was accepted stays readable when the limits are lowered.
 NO_LIMITS = Limits(sys.maxsize, sys.maxsize, sys.maxsize)
+
+# Runs the picklable job that parses a large model. A thread would hold the GIL for too long.
+RunHeavy = Callable[[Callable[[], Model]], Awaitable[Model]]
 
 
 class Overtaken(Exception):
@@ -34,9 +38,10 @@ class Overtaken(Exception):
 class Models:
     """Each write takes the next revision in a log of changes, which every process follows."""
 
-    def __init__(self, database: Database, cache_bytes: int) -> None:
+    def __init__(self, database: Database, cache_bytes: int, run_heavy: RunHeavy) -> None:
         self.cache = Cache(cache_bytes)
         self._database = database
+        self._run_heavy = run_heavy
         self._followed = -1
         self._loading: dict[str, asyncio.Task[Entry]] = {}
         self._turns: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -96,7 +101,7 @@ class Models:
 
     async def delete(self, model_id: str) -> None:
         def transaction(connection: Connection) -> None:
-            connection.execute("DELETE FROM priorfit_models WHERE id = ?", [model_id])
+            _erase(connection, model_id)
             _log_change(connection, model_id)
 
         if not await self.exists(model_id):
@@ -138,21 +143,27 @@ class Models:
 
     async def _fetch(self, model_id: str) -> Entry:
         try:
-            rows = await self._database.read(
-                "SELECT version, revision, body FROM priorfit_models WHERE id = ?", model_id
-            )
-            if not rows:
-                raise unknown_model()
-            version, revision, body = rows[0]
-            model = await asyncio.to_thread(load_model, body, NO_LIMITS)
+            entry = await self._read(model_id)
         finally:
             # A change seen meanwhile has struck this load off, and its result is not to be kept.
             if current := self._loading.get(model_id) is asyncio.current_task():
                 del self._loading[model_id]
-        entry = Entry(model.named(model_id, version), revision)
         if current:
             self.cache.put(model_id, entry)
         return entry
+
+    async def _read(self, model_id: str) -> Entry:
+        rows = await self._database.read(
+            """SELECT version, revision, part FROM priorfit_models JOIN priorfit_exports USING (id)
+            WHERE id = ? ORDER BY start""",
+            model_id,
+        )
+        if not rows:
+            raise unknown_model()
+        run = self._run_heavy if len(rows) > 1 else asyncio.to_thread
+        model = await run(partial(_parse, [part for _, _, part in rows]))
+        version, revision, _ = rows[0]
+        return Entry(model.named(model_id, version), revision)
 
     async def _save(
         self,
@@ -172,11 +183,16 @@ class Models:
             reply = named.to_dict()
             summary = msgspec.json.encode({field: reply[field] for field in SUMMARY_FIELDS})
             revision = _log_change(connection, model_id)
-            connection.execute("DELETE FROM priorfit_models WHERE id = ?", [model_id])
+            _erase(connection, model_id)
             connection.execute(
-                "INSERT INTO priorfit_models VALUES (?, ?, ?, ?, ?)",
-                [model_id, named.version, revision, summary, body],
+                "INSERT INTO priorfit_models VALUES (?, ?, ?, ?)",
+                [model_id, named.version, revision, summary],
             )
+            for start in range(0, len(body), PART_BYTES):
+                connection.execute(
+                    "INSERT INTO priorfit_exports VALUES (?, ?, ?)",
+                    [model_id, start, body[start : start + PART_BYTES]],
+                )
             receipt = Receipt(model_id, msgspec.json.encode(reply))
             keep_receipt(connection, claim, receipt)
             return receipt, Entry(named, revision)
@@ -186,6 +202,22 @@ class Models:
         if entry and entry.revision >= self._followed:  # Else a later change may have gone by.
             self.cache.put(model_id, entry)
         return receipt
+
+
+def _parse(parts: list[bytes]) -> Model:
+    try:
+        return load_model(b"".join(parts), NO_LIMITS)
+    except InvalidInput:
+        raise PriorfitError(
+            "stored_model_unreadable",
+            "The stored model is damaged, or was written by a newer release. "
+            "Restore it, or fit it again with `replace`.",
+        ) from None
+
+
+def _erase(connection: Connection, model_id: str) -> None:
+    for table in ("priorfit_models", "priorfit_exports"):
+        connection.execute(f"DELETE FROM {table} WHERE id = ?", [model_id])
 
 
 def _log_change(connection: Connection, model_id: str) -> int:

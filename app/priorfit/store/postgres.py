@@ -39,7 +39,7 @@ class PostgresConnection:
         cursor = self._connection.execute(
             _numbered(sql), [*map(_storable, parameters)] or None, binary=bool(parameters)
         )
-        return cursor.fetchall() if cursor.description else []
+        return list(cursor) if cursor.description else []
 
     def close(self) -> None:
         self._connection.close()

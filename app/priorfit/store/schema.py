@@ -5,13 +5,16 @@ from priorfit.store.backend import Backend, Connection
 
 FORMAT = 1
 
-# Large values come last in their rows, so that SQLite reads the other columns without them.
 STATEMENTS = (
     "CREATE TABLE priorfit_store (format INTEGER NOT NULL, probes BIGINT NOT NULL)",
     f"INSERT INTO priorfit_store VALUES ({FORMAT}, 0)",
     """CREATE TABLE priorfit_models (
         id {name} PRIMARY KEY, version BIGINT NOT NULL, revision BIGINT NOT NULL,
-        summary {bytes} NOT NULL, body {bytes} NOT NULL
+        summary {bytes} NOT NULL
+    )""",
+    # An export is kept in parts, because both drivers hold the GIL while they copy a value.
+    """CREATE TABLE priorfit_exports (
+        id {name}, start BIGINT, part {bytes} NOT NULL, PRIMARY KEY (id, start)
     )""",
     "CREATE TABLE priorfit_changes (revision BIGINT PRIMARY KEY, id {name} NOT NULL) {key_order}",
     "INSERT INTO priorfit_changes VALUES (0, '')",

@@ -7,7 +7,7 @@ from typing import Literal
 
 from priorfit.errors import Unavailable
 from priorfit.store.database import Database, backend_at
-from priorfit.store.models import Models
+from priorfit.store.models import Models, RunHeavy
 from priorfit.store.receipts import Receipts
 from priorfit.store.tallies import Tallies
 
@@ -20,9 +20,9 @@ Health = Literal["ok", "read_only", "unavailable"]
 
 
 class Store:
-    def __init__(self, database: Database, cache_bytes: int) -> None:
+    def __init__(self, database: Database, cache_bytes: int, run_heavy: RunHeavy) -> None:
         self.location = database.backend.location
-        self.models = Models(database, cache_bytes)
+        self.models = Models(database, cache_bytes, run_heavy)
         self.tallies = Tallies(database)
         self.receipts = Receipts(database)
         self._database = database
@@ -46,13 +46,15 @@ class Store:
 
 
 @asynccontextmanager
-async def open_store(location: str, cache_bytes: int = DEFAULT_CACHE_BYTES) -> AsyncIterator[Store]:
+async def open_store(
+    location: str, cache_bytes: int = DEFAULT_CACHE_BYTES, run_heavy: RunHeavy = asyncio.to_thread
+) -> AsyncIterator[Store]:
     """Open the store at a SQLite path, a PostgreSQL URL or `memory`, creating it if it is new."""
     database = Database(backend_at(location))
     upkeep: list[asyncio.Task[None]] = []
     try:
         await database.open()
-        store = Store(database, cache_bytes)
+        store = Store(database, cache_bytes, run_heavy)
         await store.models.follow_changes()
         upkeep.append(asyncio.create_task(_repeat(store.models.follow_changes, FOLLOW_SECONDS)))
         upkeep.append(asyncio.create_task(_repeat(store.receipts.purge, PURGE_SECONDS)))
