@@ -66,6 +66,8 @@ def describe(app: FastAPI) -> Json:
     document = get_openapi(
         title=app.title, version=app.version, description=app.description, routes=app.routes
     )
+    # The examples can be run from the top down.
+    document["paths"] = {"/fit": document["paths"]["/fit"], **document["paths"]}
     components = document.setdefault("components", {})
     components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
     schemas = components.get("schemas", {})

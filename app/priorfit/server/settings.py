@@ -62,7 +62,7 @@ class Settings(BaseSettings):
 def load_settings(**given: Any) -> Settings:
     """The settings, or a plain refusal that quotes no value, since one may be a secret."""
     try:
-        return Settings(**{name: value for name, value in given.items() if value is not None})
+        return Settings(**given)
     except ValidationError as error:
         lines = (
             f"PRIORFIT_{str(fault['loc'][0]).upper()}: {fault['msg']}."

@@ -33,10 +33,11 @@ class Worker:
 
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
-        with theirs:
+        self._lifeline, stdin = socket.socketpair()
+        with theirs, stdin:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                stdin=subprocess.PIPE,
+                stdin=stdin,
                 pass_fds=[theirs.fileno()],
             )
         self._thread = ThreadPoolExecutor(1, "worker")
@@ -75,7 +76,8 @@ class Worker:
     def close(self) -> None:
         """Kill the process and wait for it to go."""
         self.kill()
-        self._process.communicate()
+        self._process.wait()
+        self._lifeline.close()
         self._thread.shutdown()
         self._socket.close()
 
@@ -84,6 +86,14 @@ class Worker:
         socket.send_fds(self._socket, [b"."], files)
         _send(self._socket, (job, upload))
         return _receive(self._socket)
+
+
+class WithoutPandas:
+    """An import hook. pyarrow loads pandas wherever it is installed, which doubles a start."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name=name)
 
 
 def _send(channel: socket.socket, message: object) -> None:
@@ -104,6 +114,7 @@ def _work(channel: socket.socket) -> None:
     _die_with_server()
     os.nice(_NICENESS)
     configure_logs()
+    sys.meta_path.insert(0, WithoutPandas())
 
     from priorfit.server.warm import warm_worker
 
