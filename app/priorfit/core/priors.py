@@ -125,8 +125,8 @@ class Scaled(Shrinking):
         return shape._replace(per_noise=per_noise, searched=False, standardized=self.standardize)
 
     def spell(self, strength: float, unit: float, noise: float) -> dict[str, float]:
-        strength *= unit**2
-        return {"scale": (noise / strength) ** 0.5, "lambda": strength}
+        strength *= unit * unit
+        return {"scale": math.sqrt(noise / strength) if strength else math.inf, "lambda": strength}
 
 
 class Normal(Scaled):
@@ -152,7 +152,8 @@ class Laplace(Scaled):
         return super().shape()._replace(lasso=1)
 
     def spell(self, strength: float, unit: float, noise: float) -> dict[str, float]:
-        return {"scale": 2 * noise / (strength * unit), "lambda": strength * unit}
+        strength *= unit
+        return {"scale": 2 * noise / strength if strength else math.inf, "lambda": strength}
 
 
 class ElasticNet(Shrinking):

@@ -53,7 +53,10 @@ class FitOptions(Schema):
     missing: Missing = "error"
     cv: CrossValidation | None = Field(None, description="Asks for a held-out score.")
     candidates: list[Candidate] | None = Field(
-        None, min_length=1, max_length=100, description="Scored on the same folds; the best is kept."
+        None,
+        min_length=1,
+        max_length=100,
+        description="Scored on the same folds; the best is kept.",
     )
     posterior: bool | None = Field(
         None, description="`false` gives the MAP point alone: no intervals, no updates."

@@ -1,0 +1,218 @@
+"""The exact minimum of a dense quadratic with corners and walls.
+
+A few sweeps of coordinate descent guess which coordinates are free. An active-set method then
+solves on that face and updates its Cholesky factor as coordinates come and go (Osborne, Presnell
+and Turlach 2000), so correlation between columns does not slow it.
+
+The kernels share `edges`, whose rows are the corner, half the lasso weight, and the two bounds,
+and `force`, which is minus half the gradient of the smooth part.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+
+from priorfit.core.arrays import Floats, Indices
+from priorfit.core.compiled import COUNT, helper, kernel, reads, writes
+
+SWEEPS = 6
+SMALL_PIVOT = 1e-10
+
+
+def minimize_block(
+    block: Floats, force: Floats, point: Floats, edges: Floats, slack: Floats
+) -> Floats:
+    """Descend from `point` until no coordinate's violation is above its `slack`."""
+    point, force = point.copy(), force.copy()
+    _sweep(block, force, point, edges, SWEEPS)
+    inside = (edges[2] < point) & (point < edges[3]) & ((point != edges[0]) | (edges[1] == 0))
+    face = np.flatnonzero(inside)
+    lower, kept = _independent_factor(block.take(face, axis=0).take(face, axis=1))
+    if len(kept) < len(face):
+        # Dependent columns go back to their corners, so that the face stays a basis.
+        spare = np.delete(face, kept)
+        spare = spare[edges[1, spare] > 0]
+        back = np.clip(edges[0, spare], edges[2, spare], edges[3, spare])
+        force -= (back - point[spare]) @ block[spare]
+        point[spare] = back
+    factor, members = np.empty_like(block), np.empty(len(point), dtype=np.intp)
+    factor[: len(kept), : len(kept)], members[: len(kept)] = lower, face[kept]
+    _descend(block, force, point, edges, slack, factor, members, len(kept))
+    return point
+
+
+def _independent_factor(square: Floats) -> tuple[Floats, Indices]:
+    if not len(square):
+        return square, np.arange(0)
+    diagonal = square.diagonal().copy()
+    upper, failed = lapack.dpotrf(square.T, clean=False)
+    if not failed and (upper.diagonal() ** 2 > SMALL_PIVOT * diagonal).all():
+        return upper.T, np.arange(len(square))
+    norms = np.sqrt(np.maximum(diagonal, 1e-300))
+    upper, order, rank, _ = lapack.dpstrf(square / np.outer(norms, norms), SMALL_PIVOT)
+    kept = order[:rank].astype(np.intp) - 1
+    return upper[:rank, :rank].T * norms[kept, None], kept
+
+
+@helper
+def _violation(force: float, value: float, edges: Floats, at: int) -> float:
+    """How steeply the objective falls along a coordinate, signed by the direction; or zero."""
+    corner, weight = edges[0, at], edges[1, at]
+    up = force - (weight if value >= corner else -weight)
+    if up > 0 and value < edges[3, at]:
+        return float(up)
+    down = force + (weight if value <= corner else -weight)
+    return float(down) if down < 0 and value > edges[2, at] else 0.0
+
+
+@kernel(reads(1), reads(1), reads(2))
+def violations(force: Floats, point: Floats, edges: Floats) -> Floats:
+    """The optimality conditions: all zero at the minimum."""
+    found = np.empty(len(point))
+    for at in range(len(point)):
+        found[at] = _violation(force[at], point[at], edges, at)
+    return found
+
+
+@helper
+def _subtract(target: Floats, multiple: float, source: Floats, count: int) -> None:
+    for at in range(count):
+        target[at] -= multiple * source[at]
+
+
+@kernel(reads(2), writes(1), writes(1), reads(2), COUNT)
+def _sweep(block: Floats, force: Floats, point: Floats, edges: Floats, sweeps: int) -> None:
+    for _ in range(sweeps):
+        for at in range(len(point)):
+            if block[at, at] > 0:
+                pull = force[at] + block[at, at] * (point[at] - edges[0, at])
+                shrunk = pull - min(max(pull, -edges[1, at]), edges[1, at])
+                value = min(max(edges[0, at] + shrunk / block[at, at], edges[2, at]), edges[3, at])
+                if value != point[at]:
+                    _subtract(force, value - point[at], block[at], len(point))
+                    point[at] = value
+
+
+@helper
+def _forward(factor: Floats, vector: Floats, count: int) -> None:
+    for row in range(count):
+        total, entries = 0.0, factor[row]
+        for column in range(row):
+            total += entries[column] * vector[column]
+        vector[row] = (vector[row] - total) / entries[row]
+
+
+@helper
+def _append(block: Floats, factor: Floats, members: Indices, count: int, new: int) -> bool:
+    """Write the factor's next row, and say whether the new column is independent.
+
+    If it is not, a tiny pivot sends the next step along the null direction, to the first edge.
+    """
+    row = factor[count]
+    for at in range(count):
+        row[at] = block[new, members[at]]
+    _forward(factor, row, count)
+    pivot = block[new, new]
+    for at in range(count):
+        pivot -= row[at] * row[at]
+    row[count] = np.sqrt(max(pivot, 1e-14 * block[new, new]))
+    members[count] = new
+    return bool(pivot > SMALL_PIVOT * block[new, new])
+
+
+@helper
+def _remove(factor: Floats, members: Indices, count: int, gone: int) -> None:
+    """Drop a row, and rotate the rest back to a triangle."""
+    cosines, sines = np.empty(count), np.empty(count)
+    for row in range(gone, count - 1):
+        members[row] = members[row + 1]
+        old, new = factor[row + 1], factor[row]
+        for column in range(gone):
+            new[column] = old[column]
+        carried = old[gone]
+        for column in range(gone, row):
+            new[column] = cosines[column] * carried + sines[column] * old[column + 1]
+            carried = cosines[column] * old[column + 1] - sines[column] * carried
+        new[row] = np.hypot(carried, old[row + 1])
+        cosines[row], sines[row] = carried / new[row], old[row + 1] / new[row]
+
+
+@helper
+def _slide(
+    force: Floats, point: Floats, edges: Floats, sides: Floats, factor: Floats, members: Indices
+) -> int:
+    """Go to the face's minimum, shedding members that meet an edge. Returns how many stay."""
+    count, step = len(members), np.empty(len(members))
+    left = force - sides * edges[1]
+    while True:
+        for place in range(count):
+            step[place] = left[members[place]]
+        _forward(factor, step, count)
+        for place in range(count - 1, -1, -1):
+            step[place] /= factor[place, place]
+            _subtract(step, step[place], factor[place], place)
+        share, blocked, stop = 1.0, -1, 0.0
+        for place in range(count):
+            at = members[place]
+            edge = edges[3, at] if step[place] > 0 else edges[2, at]
+            if edges[1, at] > 0 and sides[at] * step[place] < 0:
+                edge = min(edge, edges[0, at]) if step[place] > 0 else max(edge, edges[0, at])
+            if step[place] != 0 and (edge - point[at]) / step[place] < share:
+                share, blocked, stop = max((edge - point[at]) / step[place], 0.0), place, edge
+        for place in range(count):
+            point[members[place]] += share * step[place]
+            left[members[place]] *= 1 - share
+        if blocked < 0:
+            return count
+        point[members[blocked]] = stop
+        _remove(factor, members, count, blocked)
+        count -= 1
+
+
+@kernel(reads(2), writes(1), writes(1), reads(2), reads(1), writes(2), writes(1, "intp"), COUNT)
+def _descend(
+    block: Floats,
+    force: Floats,
+    point: Floats,
+    edges: Floats,
+    slack: Floats,
+    factor: Floats,
+    members: Indices,
+    count: int,
+) -> None:
+    size, sides = len(point), np.sign(point - edges[0])
+    for _ in range(100 + 10 * size):
+        before = point.copy()
+        count = _slide(force, point, edges, sides, factor, members[:count])
+        for at in range(size):
+            if point[at] != before[at]:
+                _subtract(force, point[at] - before[at], block[at], size)
+        excess = np.empty(size)
+        for at in range(size):
+            excess[at] = _violation(force[at], point[at], edges, at) / slack[at]
+        for place in range(count):
+            excess[members[place]] = 0
+        entered = _admit(block, excess, factor, members, count)
+        if entered == 0:
+            return
+        for place in range(count, count + entered):
+            at = members[place]
+            rising = excess[at] > 0 if point[at] == edges[0, at] else point[at] > edges[0, at]
+            sides[at] = 1.0 if rising else -1.0
+        count += entered
+
+
+@helper
+def _admit(block: Floats, excess: Floats, factor: Floats, members: Indices, count: int) -> int:
+    """Add the worst violators to the face. A dependent column must enter alone."""
+    waiting, entered = np.abs(excess), 0
+    while entered < 16:
+        worst = 0
+        for at in range(len(waiting)):
+            worst = at if waiting[at] > waiting[worst] else worst
+        if not waiting[worst] > 1:
+            break
+        if not _append(block, factor, members, count + entered, worst):
+            return max(entered, 1)
+        waiting[worst] = 0
+        entered += 1
+    return entered

@@ -1,0 +1,164 @@
+"""The rows of a fit, and the summary of those that came before them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from priorfit.core.arrays import Floats, Indices
+from priorfit.core.families import Family
+from priorfit.core.gram import Gram, GramSum, RowGram, StoredGram
+from priorfit.core.matrix import Matrix
+from priorfit.core.quadratic import Quadratic
+from priorfit.core.threads import in_parallel
+
+# Below this many columns a stored Gram matrix is cheap whatever the number of rows.
+ALWAYS_STORED = 150
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Rows, reduced to a size that does not depend on their number."""
+
+    rows: float
+    family: Family
+    quadratic: Quadratic
+    null: Quadratic  # of the intercept alone
+    plain: StoredGram | None  # Zᵀ W Z under the rows' own weights, where `quadratic` has others
+
+    @property
+    def moments(self) -> StoredGram:
+        return self.plain or self.quadratic.gram.stored()
+
+    def faded(self, weight: float) -> "Summary":
+        return Summary(
+            weight * self.rows,
+            replace(self.family, shape_information=weight * self.family.shape_information),
+            self.quadratic.scaled(weight),
+            self.null.scaled(weight),
+            self.plain and self.plain.scaled(weight),
+        )
+
+
+class _Share(NamedTuple):
+    value: float
+    pearson: float
+    slope: Floats
+    running: GramSum | None
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    family: Family
+    matrix: Matrix
+    target: Floats
+    anchor: Floats
+    weights: Floats  # zero for rows that are held out
+    offset: Floats | None = None
+    past: Summary | None = None
+
+    @cached_property
+    def rows(self) -> float:
+        return int(np.count_nonzero(self.weights)) + (self.past.rows if self.past else 0)
+
+    @property
+    def wide(self) -> bool:
+        columns = self.matrix.size - self.matrix.tail
+        return self.past is None and columns > max(self.matrix.rows, ALWAYS_STORED)
+
+    def take(self, rows: slice | Indices) -> "Likelihood":
+        target, anchor = self.target[rows], self.anchor[rows]
+        offset = None if self.offset is None else self.offset[rows]
+        return Likelihood(
+            self.family, self.matrix.take(rows), target, anchor, self.weights[rows], offset
+        )
+
+    def predictor(self, theta: Floats) -> Floats:
+        eta = self.matrix.times(theta)
+        return eta if self.offset is None else eta + self.offset
+
+    def moments(self) -> Gram:
+        """Zᵀ W Z under the rows' own weights, which is what standardising needs."""
+        own = RowGram(self.matrix, self.weights)
+        return self.past.moments.plus(own) if self.past else own
+
+    def expand(self, theta: Floats, gram: Gram | None = None, expected: bool = False) -> Quadratic:
+        """The deviance about θ, in one pass over the rows.
+
+        A `gram` that is given stands in for the curvature. `expected` takes Fisher's information.
+        """
+        curvatures = np.empty(self.matrix.rows) if gram is None and self.wide else None
+
+        def add_share(share: slice) -> _Share:
+            value, pearson, slope = 0.0, 0.0, np.zeros_like(theta)
+            running = GramSum(self.matrix) if gram is None and curvatures is None else None
+            for rows, chunk in self.matrix.chunks(share):
+                eta = chunk.times(theta) if moving else np.full(chunk.rows, theta[0])
+                if self.offset is not None:
+                    eta += self.offset[rows]
+                found = self.family.rows(self.target[rows], self.anchor[rows], eta)
+                weights = self.weights[rows]
+                weighted_slope = weights * found.slope
+                value += float(weights @ found.deviance)
+                pearson += float(weighted_slope @ (found.slope / (found.information + 1e-100)))
+                slope += chunk.sums(weighted_slope)
+                curvature = found.information if expected else found.curvature
+                if running:
+                    running.add(chunk, weights * curvature)
+                elif curvatures is not None:
+                    curvatures[rows] = weights * curvature
+            return _Share(value, pearson, slope, running)
+
+        moving = theta[1:].any()
+        shares = in_parallel(add_share, self.matrix.shares())
+        if self.past:
+            earlier = self.past.quadratic.moved(theta)
+            shares.append(_Share(earlier.value, earlier.pearson, earlier.slope, None))
+        if curvatures is not None:
+            gram = RowGram(self.matrix, curvatures)
+        elif gram is None:
+            gram = GramSum.total([share.running for share in shares if share.running])
+            gram = gram.plus(self.past.quadratic.gram) if self.past else gram
+        value, pearson = sum(s.value for s in shares), sum(s.pearson for s in shares)
+        slope = sum((share.slope for share in shares[1:]), shares[0].slope)
+        return Quadratic(theta, max(value, 0.0), slope, gram, pearson)
+
+    def null(self, intercept: bool) -> Quadratic:
+        """The deviance of the intercept alone, about its minimum; or about zero if there is none."""
+        past = self.past and replace(self.past, quadratic=self.past.null)
+        alone = replace(
+            self, matrix=Matrix(np.empty((self.matrix.rows, 0)), None, (), 1), past=past
+        )
+        null = alone.expand(np.array([alone.level() if intercept else 0.0]), expected=True)
+        for _ in range(200 if intercept else 0):
+            step = null.slope / (null.gram.first + 1e-300)
+            if self.family.quadratic or abs(step[0]) < 1e-6:
+                return null.moved(null.point + step)
+            null = alone.expand(null.point + np.clip(step, -2, 2))
+        return null
+
+    def level(self) -> float:
+        """A first guess at the intercept."""
+        if self.past and not self.family.quadratic:
+            return float(self.past.null.point[0])
+        # About one row's value, so that a constant target leaves no residual at all.
+        base, total = self.target[np.argmax(self.weights)], self.weights.sum()
+        level = self.family.link(float(base + self.weights @ (self.target - base) / total))
+        return level if self.offset is None else level - float(self.weights @ self.offset / total)
+
+    def reshaped(self, theta: Floats) -> "Likelihood":
+        """With the family's shape fitted at θ."""
+        past = self.past.family if self.past else type(self.family)()
+        family = self.family.reshaped(self.target, self.predictor(theta), self.weights, past)
+        return replace(self, family=family)
+
+    def recedes(self, direction: Floats) -> bool:
+        """Whether going for ever in this direction fits some rows better, and none worse."""
+        move = self.matrix.times(direction)[self.weights > 0]
+        against = move * self.family.escape(self.target[self.weights > 0]) <= 0
+        resistance = np.abs(move[against]).max(initial=0)
+        if self.past:
+            bend = direction @ self.past.moments.times(direction) / self.past.moments.first[0]
+            resistance = max(resistance, np.sqrt(max(bend, 0)) / 100)
+        return bool(resistance < 1e-8 * np.abs(move).max())

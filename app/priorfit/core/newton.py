@@ -1,0 +1,139 @@
+"""Newton's method around the quadratic solver, for families whose deviance is not quadratic."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from priorfit.core.arrays import Floats
+from priorfit.core.failures import NotConverged, Separated, Unidentified
+from priorfit.core.gram import StoredGram
+from priorfit.core.likelihood import Likelihood
+from priorfit.core.problem import Problem
+from priorfit.core.quadratic import Bowl, Quadratic
+from priorfit.core.strengths import Solution
+
+# The most that one coefficient's last step may move any row's predictor. The step is then taken,
+# which squares the error.
+TOLERANCE = 1e-7
+LARGE_TOLERANCE = 1e-5
+QUICK_TOLERANCE = 1e-3
+MOST_STEPS = 300
+MOST_HALVINGS = 60
+# Multiplications in a curvature matrix, from which it pays to reuse one.
+COSTLY_CURVATURE = 2e7
+
+Solver = Callable[[Bowl, Floats, Solution | None], Solution]
+
+
+@dataclass(frozen=True)
+class Position:
+    """A point, and the deviance expanded about it."""
+
+    likelihood: Likelihood
+    bowl: Bowl
+    point: Floats
+    exact: bool = True  # the curvature is this point's own, and not carried from another
+
+
+@dataclass(frozen=True)
+class Fit:
+    solution: Solution
+    position: Position  # the last expansion, from which a nearby fit can start
+    optimal: bool | None = None  # whether the subset, if there is one, is proved best
+
+    @property
+    def point(self) -> Floats:
+        return self.solution.minimum.point
+
+    @property
+    def theta(self) -> Floats:
+        return self.position.bowl.basis.apply(self.point)
+
+    @cached_property
+    def null(self) -> Quadratic:
+        """The intercept's deviance under the family's fitted shape."""
+        problem, likelihood = self.solution.problem, self.position.likelihood
+        return (
+            replace(problem, likelihood=likelihood) if likelihood.family.has_shape else problem
+        ).null
+
+
+def descend(
+    problem: Problem, solve: Solver, at: Position, before: Solution | None, quick: bool = False
+) -> Fit:
+    """Solve, step and expand again, until the step that all the rows ask for is negligible."""
+    if problem.likelihood.family.quadratic:
+        solution = solve(at.bowl, before.minimum.point if before else at.point, before)
+        return Fit(solution, at)
+    matrix, basis = problem.likelihood.matrix, at.bowl.basis
+    costly = matrix.rows * matrix.width**2 > COSTLY_CURVATURE and matrix.width > 12
+    tolerance = QUICK_TOLERANCE if quick else LARGE_TOLERANCE if costly else TOLERANCE
+    last_drift = np.inf
+    for count in range(MOST_STEPS):
+        try:
+            before = solution = solve(at.bowl, at.point, before)
+        except Unidentified as failure:
+            # These columns were independent until their rows' curvature vanished.
+            raise Separated(failure.columns) if count else failure from None
+        step = solution.minimum.point - at.point
+        moves = np.abs(basis.apply(step)) * problem.extents
+        drift = moves.max()
+        if (drift < tolerance or _is_rounding(at, step)) and (at.exact or quick):
+            return Fit(solution, at)
+        if count >= 6 and drift > 0.01:
+            _check_separation(problem, at.likelihood, solution, step)
+        reuse = costly and drift < min(last_drift / 2, 2) and (quick or drift > 5 * tolerance)
+        at, last_drift = _search_line(at, solution, reuse), drift
+    raise NotConverged(np.flatnonzero(moves > 0.1 * drift))
+
+
+def _is_rounding(at: Position, step: Floats) -> bool:
+    """Near-dependent columns can move far on rounding alone, while no row's predictor moves."""
+    move = at.bowl.basis.apply(step)
+    if move @ at.bowl.quadratic.gram.times(move) > TOLERANCE**2 * at.bowl.quadratic.gram.first[0]:
+        return False
+    return bool(np.abs(at.likelihood.matrix.times(move)).max() < TOLERANCE)
+
+
+def _search_line(at: Position, solution: Solution, reuse: bool) -> Position:
+    """Halve the step until the objective does not rise."""
+    penalty, here, basis = solution.penalty, at.bowl.quadratic, at.bowl.basis
+    inside = np.array_equal(penalty.clip(at.point), at.point)
+    ceiling = here.value + penalty.value(at.point) if inside else np.inf
+    ceiling += 1e-10 * (ceiling + here.gram.first[0])
+    point, carried = solution.minimum.point, here.gram if reuse else None
+    if not isinstance(carried, StoredGram) or len(carried.tail):
+        carried = None
+    for _ in range(MOST_HALVINGS):
+        there = at.likelihood.expand(basis.apply(point), carried)
+        if there.value + penalty.value(point) <= ceiling and np.isfinite(there.slope).all():
+            there = _secant_update(here, there, carried) if carried else there
+            return Position(at.likelihood, Bowl(there, basis), point, exact=carried is None)
+        point, carried = (point + at.point) / 2, None
+    raise NotConverged
+
+
+def _secant_update(here: Quadratic, there: Quadratic, gram: StoredGram) -> Quadratic:
+    """BFGS: make the carried curvature agree with the change of slope that was seen."""
+    step, change = there.point - here.point, here.slope - there.slope
+    predicted = gram.times(step)
+    if not 0.1 * (step @ predicted) < step @ change < 10 * (step @ predicted):
+        return there
+    pair = np.array([change, predicted])
+    update = pair.T / [step @ change, -(step @ predicted)] @ pair
+    return replace(there, gram=StoredGram(gram.panel + update, gram.tail))
+
+
+def _check_separation(
+    problem: Problem, likelihood: Likelihood, solution: Solution, step: Floats
+) -> None:
+    """Raise if the step's unpenalised part is a direction that nothing will ever stop."""
+    penalty = solution.penalty
+    unresisted = (penalty.ridge == 0) & (penalty.lasso == 0) & (penalty.tail_weight == 0)
+    open_ended = np.isinf(np.where(step > 0, penalty.upper, penalty.lower))
+    direction = np.where(unresisted & open_ended, step, 0)
+    if direction.any() and likelihood.recedes(problem.coordinates.basis.apply(direction)):
+        sizes = np.abs(direction) * problem.extents
+        raise Separated(np.flatnonzero(sizes > 1e-4 * sizes.max()))

@@ -1,0 +1,105 @@
+"""All the priors of a fit as arrays, one entry a coefficient."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from priorfit.core.arrays import Floats, Indices, Mask
+from priorfit.core.priors import Shape
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """Σ ridge u² + lasso |u| + tail_weight log(1 + u² / tail_width) + toll [v ≠ 0], u = v − loc."""
+
+    loc: Floats
+    lower: Floats
+    upper: Floats
+    ridge: Floats
+    lasso: Floats
+    tail_weight: Floats
+    tail_width: Floats
+    toll: Floats
+
+    def value(self, point: Floats) -> float:
+        gap = point - self.loc
+        total = self.ridge @ gap**2 + self.lasso @ np.abs(gap) + self.toll @ (point != 0)
+        if self.tail_weight.any():
+            total += self.tail_weight @ np.log1p(gap**2 / self.tail_width)
+        return float(total)
+
+    @cached_property
+    def kinked(self) -> Mask:
+        """Where the penalty has a corner or a wall."""
+        return self.movable & ((self.lasso > 0) | (self.lower > -np.inf) | (self.upper < np.inf))
+
+    @cached_property
+    def movable(self) -> Mask:
+        return self.lower < self.upper
+
+    def clip(self, point: Floats) -> Floats:
+        return np.minimum(np.maximum(point, self.lower), self.upper)
+
+    def face(self, point: Floats) -> Mask:
+        """The coordinates that rest on no corner or wall."""
+        inside = (self.lower < point) & (point < self.upper)
+        return inside & ((point != self.loc) | (self.lasso == 0))
+
+    def push(self, point: Floats) -> Floats:
+        """Minus half the gradient, on the face, of a penalty without tails."""
+        gap = point - self.loc
+        return -self.ridge * gap - self.lasso / 2 * np.sign(gap)
+
+    def pinned(self, held: Mask) -> "Penalty":
+        """With these coordinates held at their prior's peak."""
+        peak = self.clip(self.loc)
+        lower, upper = np.where(held, peak, self.lower), np.where(held, peak, self.upper)
+        return replace(self, lower=lower, upper=upper)
+
+    def majorized(self, point: Floats) -> "Penalty":
+        """Each Student-t term as the normal that touches it at `point` and lies above it."""
+        weights = self.tail_weight / (self.tail_width + (point - self.loc) ** 2)
+        return replace(self, ridge=self.ridge + weights, tail_weight=np.zeros_like(weights))
+
+
+class Stack:
+    """The fields of `Shape`, stacked. Coefficients with one `statement` share a quota.
+
+    `pool` numbers the groups that share a scale under the evidence: 0 for all numeric columns,
+    and another for each categorical term.
+    """
+
+    def __init__(self, shapes: Sequence[Shape], statement: Indices, pool: Indices) -> None:
+        self.statement = statement
+        self.pool = pool
+        fields = np.array(shapes, dtype=float).T.take(statement, axis=1)
+        self.loc, self.lower, self.upper, self.ridge, self.lasso, self.tail_df = fields[:6]
+        self.toll, self.quota, self.stated, self.per_noise = fields[6:10]
+        self.searched, self.evidence, self.standardized = fields[10:] > 0
+        self.flat: Mask = ~fields[3:7].any(axis=0)
+        unbounded = (self.lower == -np.inf) & (self.upper == np.inf)
+        # Nothing was said about these coefficients, so they may absorb a change of basis.
+        self.loose: Mask = unbounded & (self.flat | (self.evidence & (self.loc == 0)))
+
+    def strengths(self, noise: float, variances: Floats, searched: float) -> Floats:
+        """Each λ, given φ, each pool's prior variance and the cross-validated strength."""
+        per_noise = self.per_noise + self.evidence / variances[self.pool]
+        return self.stated + noise * per_noise + searched * self.searched
+
+    def penalty(self, strengths: Floats, units: Floats, noise: float) -> Penalty:
+        """The penalty with each strength applied to `units` × the coefficient."""
+        linear = strengths * units
+        square = linear * units
+        tailed = self.tail_df > 0
+        return Penalty(
+            self.loc,
+            self.lower,
+            self.upper,
+            ridge=self.ridge * square,
+            lasso=self.lasso * linear,
+            tail_weight=tailed * noise * (self.tail_df + 1),
+            tail_width=np.where(tailed, self.tail_df * noise / square, 1.0),
+            toll=self.toll * strengths,
+        )

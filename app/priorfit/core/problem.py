@@ -1,0 +1,81 @@
+"""Some rows and their priors, made ready to solve."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from priorfit.core.arrays import Floats, Mask
+from priorfit.core.coordinates import Coordinates, Structure, choose_coordinates
+from priorfit.core.factors import factorize
+from priorfit.core.failures import Unidentified
+from priorfit.core.gram import Gram
+from priorfit.core.likelihood import Likelihood
+from priorfit.core.penalty import Stack
+from priorfit.core.quadratic import Bowl, Quadratic
+
+
+@dataclass(frozen=True)
+class Problem:
+    likelihood: Likelihood
+    structure: Structure
+    stack: Stack
+    noise: float | None  # φ, or None to estimate it
+    given: Quadratic | None = None  # the deviance, where it is quadratic and already known
+    lenient: bool = False  # hold at zero what these rows cannot identify, as a fold must
+
+    @cached_property
+    def null(self) -> Quadratic:
+        return self.likelihood.null(intercept=bool(self.stack.lower[0] < self.stack.upper[0]))
+
+    @cached_property
+    def opening(self) -> Quadratic:
+        """The deviance about a first guess."""
+        if self.given:
+            return self.given
+        if self.likelihood.past and not self.likelihood.family.quadratic:
+            return self.likelihood.expand(self.likelihood.past.quadratic.point)
+        theta = np.zeros(self.likelihood.matrix.size)
+        theta[0] = self.null.point[0]
+        return self.likelihood.expand(theta, expected=True)
+
+    @cached_property
+    def moments(self) -> Gram:
+        return self.opening.gram if self.likelihood.family.quadratic else self.likelihood.moments()
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        return choose_coordinates(self.moments, self.structure, self.stack)
+
+    @cached_property
+    def bowl(self) -> Bowl:
+        return Bowl(self.opening, self.coordinates.basis)
+
+    @cached_property
+    def held(self) -> Mask:
+        """The coefficients that stay at their prior's peak. Raises if flat ones are collinear."""
+        stack, held = self.stack, self.coordinates.vacant.copy()
+        flat = stack.flat & (stack.lower < stack.upper)
+        if not self.lenient and (flat & held).any():
+            raise Unidentified(np.flatnonzero(flat & held))
+        if not self.lenient and flat.sum() > self.likelihood.matrix.rows and self.likelihood.wide:
+            raise Unidentified(np.flatnonzero(flat))
+        while len(free := np.flatnonzero(flat & ~held)) > 1:
+            try:
+                factorize(self.bowl, np.zeros(len(held)), free)
+                break
+            except Unidentified as failure:
+                if not self.lenient:
+                    raise
+                held[failure.columns[-1]] = True
+        return held
+
+    @cached_property
+    def extents(self) -> Floats:
+        """How far a unit of each θ can move a row's predictor, earlier rows included."""
+        typical = np.sqrt(self.moments.diagonal / self.moments.first[0])
+        return np.maximum(self.structure.extents, typical)
+
+    @cached_property
+    def start(self) -> Floats:
+        return self.coordinates.basis.invert(self.opening.point)

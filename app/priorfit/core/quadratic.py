@@ -1,0 +1,79 @@
+"""The deviance near a point: exact for the Gaussian family, and all that a model keeps of rows."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from priorfit.core.arrays import Floats
+from priorfit.core.basis import Basis
+from priorfit.core.gram import Gram
+
+
+@dataclass(frozen=True, slots=True)
+class Quadratic:
+    """deviance(point + δ) = value − 2 slopeᵀδ + δᵀ gram δ.
+
+    Expanding about a point near the fit, and not about zero, keeps a small RSS accurate.
+    """
+
+    point: Floats
+    value: float
+    slope: Floats
+    gram: Gram
+    pearson: float  # the sum of squared Pearson residuals at the point
+
+    def at(self, point: Floats) -> tuple[float, Floats]:
+        """The value and slope elsewhere."""
+        step = point - self.point
+        slope = self.slope - self.gram.times(step)
+        return max(float(self.value - step @ (self.slope + slope)), 0.0), slope
+
+    def scatter(self, value: float) -> float:
+        """Pearson's statistic at a nearby point where the deviance is `value`."""
+        return value * (self.pearson / self.value) if self.value > 0 else value
+
+    def moved(self, point: Floats) -> "Quadratic":
+        value, slope = self.at(point)
+        return Quadratic(point, value, slope, self.gram, self.scatter(value))
+
+    def plus(self, other: "Quadratic", weight: float = 1.0) -> "Quadratic":
+        other = other.moved(self.point)
+        return Quadratic(
+            self.point,
+            self.value + weight * other.value,
+            self.slope + weight * other.slope,
+            self.gram.stored().plus(other.gram, weight),
+            self.pearson + weight * other.pearson,
+        )
+
+    def scaled(self, weight: float) -> "Quadratic":
+        gram = self.gram.stored().scaled(weight)
+        value, pearson = weight * self.value, weight * self.pearson
+        return Quadratic(self.point, value, weight * self.slope, gram, pearson)
+
+    def stored(self) -> "Quadratic":
+        return replace(self, gram=self.gram.stored())
+
+
+class Bowl:
+    """A quadratic in the coordinates where the penalty is separable: θ = `basis` v.
+
+    Values and slopes are worked out in θ, which is well conditioned even where v is not.
+    """
+
+    def __init__(self, quadratic: Quadratic, basis: Basis) -> None:
+        self.quadratic = quadratic
+        self.basis = basis
+
+    @cached_property
+    def gram(self) -> Gram:
+        return self.quadratic.gram.through(self.basis)
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return np.maximum(self.gram.diagonal, 0.0)
+
+    def at(self, point: Floats) -> tuple[float, Floats]:
+        """The deviance at v, and its slope in θ."""
+        return self.quadratic.at(self.basis.apply(point))

@@ -1,0 +1,66 @@
+"""A Gaussian fit under normal priors at every strength, and without each row, from one factor."""
+
+import numpy as np
+
+from priorfit.core.arrays import Floats
+from priorfit.core.estimate import estimate
+from priorfit.core.problem import Problem
+from priorfit.core.strengths import Goal
+from priorfit.core.threads import in_parallel
+
+MOST_COLUMNS = 2_500
+
+
+def is_ridge(problem: Problem) -> bool:
+    """Whether the fit is linear in the target, and a searched λ changes no other strength."""
+    stack = problem.stack
+    bounded = (stack.lower < stack.upper) & (np.isfinite(stack.lower) | np.isfinite(stack.upper))
+    others = (stack.lasso + stack.tail_df + stack.toll).any() or bounded.any()
+    coupled = stack.searched.any() and (stack.evidence.any() or stack.per_noise.any())
+    small = len(stack.loc) <= MOST_COLUMNS
+    return problem.likelihood.family.quadratic and small and not (others or coupled)
+
+
+class RidgePath:
+    """H(λ)⁻¹ = T diag(1 / (1 + (λ − λ₀) e)) Tᵀ, where T and e diagonalise the searched penalty."""
+
+    def __init__(self, problem: Problem, grid: Floats) -> None:
+        self.likelihood, stack = problem.likelihood, problem.stack
+        reference = float(np.median(grid))
+        fit = estimate(problem, Goal(reference))
+        face, root = fit.solution.minimum.face, fit.solution.minimum.factor.root()
+        searched = (stack.searched * stack.ridge * problem.coordinates.units**2)[face]
+        values, vectors = np.linalg.eigh(root.T * searched @ root)
+        axes = np.zeros((len(fit.point), len(face)))
+        axes[face] = root @ vectors
+        self.gains = 1 / (1 + np.outer(np.clip(values, 0, 1 / reference), grid - reference))
+        pull = (searched * (stack.loc - fit.point)[face]) @ axes[face]
+        self.axes = problem.coordinates.basis.apply(axes)
+        self.moves = self.gains * np.outer(pull, grid - reference)
+        self.center = fit.theta
+
+    @property
+    def thetas(self) -> Floats:
+        """A column for each strength."""
+        return self.center[:, None] + self.axes @ self.moves
+
+    def left_out_losses(self) -> tuple[Floats, Floats]:
+        """Each row's deviance when it is left out but the penalty stays, and its top leverage."""
+        likelihood, matrix = self.likelihood, self.likelihood.matrix
+        losses, leverage = np.empty((matrix.rows, self.gains.shape[1])), np.empty(matrix.rows)
+
+        def fill(share: slice) -> None:
+            for rows, chunk in matrix.chunks(share):
+                along, weights = chunk.times(self.axes), likelihood.weights[rows, None]
+                residual = likelihood.target[rows] - chunk.times(self.center)
+                if likelihood.offset is not None:
+                    residual -= likelihood.offset[rows]
+                residuals = residual[:, None] - along @ self.moves
+                hats = weights * (np.square(along, out=along) @ self.gains)
+                losses[rows], leverage[rows] = (
+                    weights * (residuals / (1 - hats)) ** 2,
+                    hats.max(axis=1),
+                )
+
+        in_parallel(fill, matrix.shares())
+        return losses, leverage

@@ -1,0 +1,75 @@
+"""Our own threads over rows and folds, with one BLAS thread under each.
+
+NumPy and SciPy each bring an OpenBLAS whose thread pools fight; one thread apiece is fastest.
+"""
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+import scipy.linalg  # noqa: F401  (its BLAS must be loaded before the controller looks)
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_AVAILABLE = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+CORES = min(_AVAILABLE or 1, 8)
+CELLS_WORTH_A_THREAD = 400_000
+
+_state = threading.local()
+_callers_lock = threading.Lock()
+_callers: list[Any] = []
+
+
+@contextmanager
+def numerics() -> Iterator[None]:
+    """One BLAS thread and no floating-point warnings; the last caller out restores its settings."""
+    with _callers_lock:
+        _callers.append(_callers[0] if _callers else _controller().limit(limits=1))
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    finally:
+        with _callers_lock:
+            limiter = _callers.pop()
+            if not _callers:
+                limiter.restore_original_limits()
+
+
+def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`map`, on all cores. Inside another such call the cores are taken, so it is a plain loop."""
+    if len(items) < 2 or _is_worker():
+        return [work(item) for item in items]
+    return list(_pool(os.getpid()).map(work, items))
+
+
+def spans(rows: int, cells: int) -> list[slice]:
+    """The rows in a share for each core, or in one if the job is too small to share."""
+    count = 1 if _is_worker() else max(1, min(CORES, rows, cells // CELLS_WORTH_A_THREAD))
+    return [slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
+
+
+def _is_worker() -> bool:
+    return getattr(_state, "worker", False)
+
+
+def _become_worker() -> None:
+    _state.worker = True
+    np.seterr(all="ignore")
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """Keyed by process, because threads do not survive a fork."""
+    return ThreadPoolExecutor(CORES, "priorfit", _become_worker)
+
+
+@cache
+def _controller() -> Any:
+    return ThreadpoolController().select(user_api="blas")

@@ -1,0 +1,80 @@
+"""What a person should know about a fit."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special
+
+from priorfit.core.newton import Fit
+from priorfit.model.refusals import listed
+from priorfit.model.report import Caveat, caveat
+from priorfit.model.uncertainty import Uncertainty
+from priorfit.tables.design_layout import Layout
+from priorfit.tables.spelling import excerpt
+
+EXACT = 1e-19
+NOTABLE_DISPERSION = 1.3
+MOST_CONFLICTS = 10
+
+
+def fit_caveats(
+    layout: Layout, fit: Fit, wanted: bool, spread: Uncertainty | None
+) -> Iterator[Caveat]:
+    solution, problem = fit.solution, fit.solution.problem
+    constant = [layout.names[column] for column in np.flatnonzero(problem.coordinates.vacant)]
+    constant += [
+        p.name(p.cells[0])
+        for p in layout.parts
+        if not p.powers and len(p.cells) == 1 and not any(p.baselines) and not p.omitted
+    ]
+    if constant:
+        yield caveat(
+            "constant_column",
+            f"The rows say nothing about {listed(constant)}: a constant column keeps its prior, "
+            "and has no interval if that is per standard deviation. Leave it out of the formula.",
+        )
+    if solution.noise is None:
+        yield caveat(
+            "exact_fit",
+            "There are no more rows than parameters, so the noise cannot be estimated and there "
+            "are no intervals. Add rows, state `noise_sd`, or use a proper prior.",
+        )
+    elif problem.noise is None and solution.minimum.deviance <= EXACT * (problem.null.value or 1):
+        yield caveat(
+            "exact_fit",
+            "The model passes through every row, so the estimated noise and the intervals' widths "
+            "are zero. Look for a feature that is made from the target, or state `noise_sd`.",
+        )
+    if wanted and solution.noise is not None and spread is None:
+        detail = "The posterior did not converge, so there are no intervals. Try normal priors."
+        yield caveat("no_intervals", detail)
+    if fit.optimal is False:
+        detail = (
+            "There are too many subsets to prove this one best. Offer fewer columns for a proof."
+        )
+        yield caveat("subset_not_proved", detail)
+    if spread:
+        yield from _conflicts(layout, spread)
+    yield from _overdispersion(fit)
+
+
+def _conflicts(layout: Layout, spread: Uncertainty) -> Iterator[Caveat]:
+    for column in np.flatnonzero(np.isfinite(spread.conflicts))[:MOST_CONFLICTS]:
+        yield caveat(
+            "prior_conflict",
+            f"The data put {excerpt(layout.names[column])} near {spread.conflicts[column]:.4g}, far "
+            "from what its prior or bound allows. Check the prior's sign and units, or widen it.",
+        )
+
+
+def _overdispersion(fit: Fit) -> Iterator[Caveat]:
+    likelihood, spare = fit.position.likelihood, fit.solution.spare_rows
+    if spare < 1 or not (advice := likelihood.family.extra_variance_advice(likelihood.target)):
+        return
+    pearson = fit.position.bowl.quadratic.pearson
+    if pearson > NOTABLE_DISPERSION * spare and special.chdtrc(spare, pearson) < 1e-3:
+        yield caveat(
+            "overdispersion",
+            f"The counts vary {pearson / spare:.3g} times as much as this family allows, so the "
+            f"intervals are too narrow. {advice}",
+        )

@@ -1,0 +1,192 @@
+"""Choosing by held-out loss: a strength, a polynomial's degree, and one of several candidates."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from priorfit.core import folds
+from priorfit.core.estimate import estimate
+from priorfit.core.families import Family
+from priorfit.core.strengths import Goal
+from priorfit.core.validation import Scores, cross_validate, first_adequate
+from priorfit.errors import InvalidInput, bad_option
+from priorfit.model.building import Draft
+from priorfit.model.drafting import MOST_DEGREE, Drafter, Proposal
+from priorfit.model.refusals import explained
+from priorfit.model.report import Caveat, caveat, finite
+from priorfit.schemas.fit import CrossValidation
+from priorfit.tables.spelling import is_number
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A proposal's held-out scores, or why it has none."""
+
+    proposal: Proposal
+    scores: Scores | None = None
+    best: int = 0
+    train_loss: float | None = None
+    refusal: InvalidInput | None = None
+
+    @property
+    def loss(self) -> float:
+        return float(self.scores.losses[self.best]) if self.scores else np.inf
+
+    @property
+    def error(self) -> float:
+        return float(self.scores.errors[self.best]) if self.scores else np.nan
+
+
+class Chooser:
+    def __init__(self, drafter: Drafter) -> None:
+        self.drafter, self.options = drafter, drafter.options
+        self.cv = self.options.cv or CrossValidation()
+        self._scorer: Family | None = None
+        self._latest: tuple[Proposal, Draft] | None = None
+
+    def choose(self) -> tuple[Draft, dict[str, Any], list[Caveat]]:
+        """The draft to fit, with the reply's account of how it was chosen."""
+        first, listing = self.drafter.proposals[0], self.options.candidates is not None
+        if not (listing or self.options.cv or first.open_degrees()):
+            draft = self._draft(first)
+            if not draft.problem.stack.searched.any():
+                return draft, {}, []
+        trials = [self._best_degrees(proposal) for proposal in self.drafter.proposals]
+        winner = min(trials, key=lambda trial: trial.loss)
+        if not winner.scores:
+            raise winner.refusal or AssertionError
+        draft = self._draft(winner.proposal)
+        extras: dict[str, Any] = {"cv": self._account(winner, draft)}
+        if listing:
+            extras["candidates"] = [_entry(trial, trial is winner) for trial in trials]
+        warnings = [
+            caveat("candidate_failed", f"Candidate {number} has no score. {trial.refusal}")
+            for number, trial in enumerate(trials, 1)
+            if trial.refusal
+        ]
+        spec = replace(draft.spec, searched=float(winner.scores.strengths[winner.best]))
+        return replace(draft, spec=spec), extras, warnings
+
+    def _draft(self, proposal: Proposal) -> Draft:
+        """Only the latest is kept, since each may hold a copy of the table."""
+        if self._latest is None or self._latest[0] is not proposal:
+            self._latest = None
+            self._latest = proposal, self.drafter.draft(proposal)
+        return self._latest[1]
+
+    def _best_degrees(self, proposal: Proposal) -> Trial:
+        """For each variable in turn, the lowest degree within a standard error of the best."""
+        names = proposal.open_degrees()
+        if not names:
+            return self._try(proposal)
+        degrees, tried = dict.fromkeys(names, 1), {}
+        for name in names * min(len(names), 2):
+            trials: list[Trial] = []
+            for degree in range(1, MOST_DEGREE + 1):
+                key = tuple((degrees | {name: degree}).values())
+                if key not in tried:
+                    tried[key] = self._try(proposal.at_degrees(degrees | {name: degree}))
+                trials.append(tried[key])
+                if trials[-1].refusal:
+                    break
+            losses, errors = np.array([(trial.loss, trial.error) for trial in trials]).T
+            # On exact data the losses are rounding, which supports no higher degree.
+            degrees[name] = 1 + first_adequate(losses, np.fmax(errors, self._rounding))
+        return tried[tuple(degrees.values())]
+
+    def _try(self, proposal: Proposal) -> Trial:
+        draft, held_out = self._draft(proposal), self._folds
+        problem = draft.problem
+        try:
+            with explained(draft.design.layout):
+                _ = problem.held  # collinearity is the whole table's fault before it is a fold's
+                scores = cross_validate(problem, held_out, self._scoring(draft))
+                best = scores.best(cautious=self.cv.rule == "1se")
+                if self.options.candidates is None:
+                    return Trial(proposal, scores, best)
+                theta = estimate(problem, Goal(float(scores.strengths[best]))).theta
+        except InvalidInput as refusal:
+            return Trial(proposal, refusal=refusal)
+        likelihood = problem.likelihood
+        rows = self._scoring(draft).rows(
+            likelihood.target, likelihood.anchor, likelihood.predictor(theta)
+        )
+        return Trial(
+            proposal, scores, best, float(likelihood.weights @ rows.deviance) / likelihood.rows
+        )
+
+    def _scoring(self, draft: Draft) -> Family:
+        """Deviances compare only at one shape, so the first model's serves for all."""
+        if self._scorer is None and self.drafter.family.has_shape:
+            self._scorer = estimate(draft.problem, Goal(1.0, quick=True)).position.likelihood.family
+        return self._scorer or self.drafter.family
+
+    @cached_property
+    def _rounding(self) -> float:
+        batch = self.drafter.batch
+        return float(1e-16 * batch.outcomes.var() * batch.weights.mean())
+
+    @cached_property
+    def _folds(self) -> folds.Folds:
+        cv, batch = self.cv, self.drafter.batch
+        rows = batch.inputs.rows
+        if self.drafter.fold_column is not None:
+            return self._labelled_folds(self.drafter.fold_column)
+        stated = "folds" in cv.model_fields_set and isinstance(cv.folds, int)
+        count = int(cv.folds) if stated else max(min(5, rows - cv.ordered), 2)
+        if rows < count + cv.ordered:
+            detail = (
+                f"Cross-validation in {count} folds needs more than {rows:,} rows. "
+                "Send more rows, use fewer folds, or state the prior's strength."
+            )
+            raise bad_option("too_few_rows", "/cv/folds", detail)
+        if cv.folds == "loo":
+            return (
+                folds.in_order(rows, rows // 2, 1) if cv.ordered else folds.Folds(np.arange(rows))
+            )
+        if cv.ordered:
+            return folds.in_order(rows, count, rows // (count + 1))
+        classes = batch.outcomes if self.drafter.family.proportions else None
+        return folds.shuffled(rows, count, cv.seed, classes)
+
+    def _labelled_folds(self, column: str) -> folds.Folds:
+        levels, codes = self.drafter.batch.inputs.labels[column]
+        if len(levels) < 2:
+            detail = "The column of fold labels holds one label. Give it two or more."
+            raise bad_option("too_few_rows", "/cv/folds", detail)
+        if not self.cv.ordered:
+            return folds.Folds(codes.astype(np.intp))
+        # Numbers have an order of their own; other labels go by where they first appear.
+        first_rows = np.unique(codes, return_index=True)[1]
+        ranks = (
+            np.arange(len(levels))
+            if all(map(is_number, levels))
+            else first_rows.argsort().argsort()
+        )
+        return folds.Folds(ranks[codes] - 1, ordered=True)
+
+    def _account(self, trial: Trial, draft: Draft) -> dict[str, Any]:
+        assert trial.scores is not None
+        account = {"loss": trial.loss, "se": finite(trial.error), "folds": len(self._folds.sizes)}
+        if not draft.problem.stack.searched.any():
+            return {**account, "path": []}
+        points = np.array(
+            [trial.scores.strengths, trial.scores.losses, trial.scores.errors]
+        ).T.tolist()
+        path = [
+            {"lambda": strength, "loss": loss, "se": finite(se)} for strength, loss, se in points
+        ]
+        return {**account, "lambda": path[trial.best]["lambda"], "path": path}
+
+
+def _entry(trial: Trial, chosen: bool) -> dict[str, Any]:
+    return {
+        "formula": str(trial.proposal.formula),
+        "prior": trial.proposal.beliefs.prior.model_dump()["type"],
+        "train_loss": finite(trial.train_loss),
+        "loss": finite(trial.loss),
+        "se": finite(trial.error),
+        "chosen": chosen,
+    }

@@ -1,0 +1,27 @@
+"""A table and options in, a model out."""
+
+from priorfit.core.threads import numerics
+from priorfit.limits import DEFAULT_LIMITS, Limits
+from priorfit.model.building import build
+from priorfit.model.choosing import Chooser
+from priorfit.model.drafting import Drafter
+from priorfit.model.report import caveat
+from priorfit.model.state import Model
+from priorfit.schemas.fit import FitOptions
+from priorfit.tables.table import Table
+
+
+def fit_model(table: Table, options: FitOptions, limits: Limits = DEFAULT_LIMITS) -> Model:
+    with numerics():
+        draft, extras, warnings = Chooser(Drafter(table, options, limits)).choose()
+        posterior, most = options.posterior is not False, limits.max_posterior_coefficients
+        if posterior and draft.design.layout.size - 1 > most:
+            posterior = False
+            detail = (
+                f"A model of more than {most:,} coefficients has no intervals and cannot be "
+                "updated. Leave terms out, or raise max_posterior_coefficients."
+            )
+            warnings.append(caveat("posterior_skipped", detail))
+        if options.missing == "drop":
+            extras["dropped_rows"] = draft.batch.dropped
+        return build(draft, posterior, extras, warnings).named(options.id, 1)

@@ -1,0 +1,135 @@
+"""Reading the rows that a fit or an update learns from: features, target and weights."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from priorfit.core.arrays import Floats
+from priorfit.core.families import Family
+from priorfit.core.likelihood import Likelihood, Summary
+from priorfit.core.matrix import Matrix
+from priorfit.errors import bad_option
+from priorfit.model.spec import Target
+from priorfit.tables.design import LARGEST, SMALLEST
+from priorfit.tables.design_inputs import Inputs, read_inputs
+from priorfit.tables.labels import canonical_label
+from priorfit.tables.spelling import excerpt
+from priorfit.tables.table import Table
+
+_AS_BIT = {"false": "0", "true": "1"}
+
+
+@dataclass(frozen=True)
+class Batch:
+    inputs: Inputs
+    target: Target
+    outcomes: Floats  # for the binomial family, the share of successes
+    weights: Floats  # with the trials in them
+    dropped: int
+
+    def likelihood(
+        self, family: Family, matrix: Matrix, offset: Floats | None, past: Summary | None = None
+    ) -> Likelihood:
+        anchor = family.anchor(self.outcomes)
+        return Likelihood(family, matrix, self.outcomes, anchor, self.weights, offset, past)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The columns to read beside the target's."""
+
+    features: tuple[str, ...]
+    offsets: Sequence[str]
+    categories: Sequence[str]
+
+
+def read_batch(
+    table: Table,
+    wanted: Wanted,
+    target: Target,
+    family: Family,
+    drop: bool,
+    positive: object = None,
+) -> Batch:
+    response = target.response.column
+    labelled = family.proportions and target.trials is None
+    amounts = [name for name in (target.weights, target.trials) if name is not None]
+    extras = [*([] if labelled else [response]), *amounts, *wanted.offsets]
+    inputs = read_inputs(
+        table, wanted.features, extras, [*wanted.categories, *[response] * labelled]
+    )
+    for name in amounts:
+        values = inputs.extras[name]
+        inputs.refuse(
+            values < 0, "negative_weight", name, "it cannot be negative. Use 0 to leave a row out."
+        )
+        if name == target.trials:
+            detail = (
+                f"there are more successes than {excerpt(name)} has trials. Correct one of them."
+            )
+            inputs.refuse(inputs.extras[response] > values, "bad_target", response, detail)
+        inputs = inputs.take(values != 0)
+    counted = inputs.rows
+    inputs = inputs.complete(drop)
+    weights = np.ones(inputs.rows)
+    for name in amounts:
+        weights = weights * inputs.extras[name]
+        extreme = (weights > 1e30) | (weights < 1e-30)
+        inputs.refuse(extreme, "out_of_range", name, "it is too large or too small. Rescale it.")
+    if labelled:
+        target = replace(target, classes=target.classes or _classes(inputs, response, positive))
+        outcomes = _successes(inputs, target)
+    else:
+        outcomes = _amounts(inputs, target, family)
+    return Batch(inputs, target, outcomes, weights, counted - inputs.rows)
+
+
+def _amounts(inputs: Inputs, target: Target, family: Family) -> Floats:
+    name, outcomes = target.response.column, inputs.values(target.response)
+    inputs.refuse(family.refuses(outcomes), "bad_target", name, family.target_rule)
+    if not SMALLEST < (np.abs(outcomes).max() or 1) < LARGEST**0.75:
+        detail = "its values are too large or too small to square. Change its unit."
+        raise inputs.table.bad_cells("out_of_range", name, [], detail)
+    return outcomes if target.trials is None else outcomes / inputs.extras[target.trials]
+
+
+def _classes(inputs: Inputs, name: str, positive: object) -> tuple[str, str]:
+    levels = inputs.labels[name].levels
+    shown = ", ".join(map(excerpt, levels[:5])) + (", .." if len(levels) > 5 else "")
+    if len(levels) == 1:
+        detail = f"the target has one class, {shown}. A first fit needs rows of both."
+        raise inputs.table.bad_cells("one_class", name, [], detail)
+    if len(levels) > 2 or levels[0].casefold() == levels[1].casefold():
+        counts = np.bincount(inputs.labels[name].codes)
+        stray = ~np.isin(inputs.labels[name].codes, np.argsort(-counts)[: min(2, len(levels) - 1)])
+        detail = (
+            f"a binomial target has two labels that differ in more than case, not {shown}. "
+            "Correct the stray ones or, if it counts successes, name the column of `trials`."
+        )
+        inputs.refuse(stray, "bad_target", name, detail)
+    first, second = levels
+    if positive is None or _same(second, canonical_label(positive)):
+        return first, second
+    if _same(first, canonical_label(positive)):
+        return second, first
+    detail = f"`positive` is {excerpt(str(positive))}, but the target's labels are {shown}."
+    raise bad_option("invalid_option", "/positive", detail)
+
+
+def _successes(inputs: Inputs, target: Target) -> Floats:
+    assert target.classes is not None
+    name, (failure, success) = target.response.column, target.classes
+    levels, codes = inputs.labels[name]
+    meanings = [
+        1.0 if _same(level, success) else 0.0 if _same(level, failure) else np.nan
+        for level in levels
+    ]
+    outcomes: Floats = np.array(meanings)[codes]
+    detail = f"the model's target is {excerpt(failure)} or {excerpt(success)}. Use one of those."
+    inputs.refuse(np.isnan(outcomes), "bad_target", name, detail)
+    return outcomes
+
+
+def _same(label: str, other: str) -> bool:
+    return _AS_BIT.get(label, label) == _AS_BIT.get(other, other)

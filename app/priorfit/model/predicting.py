@@ -1,0 +1,144 @@
+"""Predictions and their intervals."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from priorfit.core.arrays import Floats
+from priorfit.core.families import LARGEST_ETA, Curve
+from priorfit.core.matrix import Matrix
+from priorfit.errors import InvalidInput
+from priorfit.model.refusals import listed
+from priorfit.model.report import Caveat, caveat
+from priorfit.model.state import Model
+from priorfit.tables.design_inputs import Inputs, read_inputs
+from priorfit.tables.design_layout import Layout, Unseen
+from priorfit.tables.spelling import excerpt
+from priorfit.tables.table import Table
+
+INTERVALS = ("lower", "upper", "mean_lower", "mean_upper")
+CELLS_AT_ONCE = 100_000
+
+
+@np.errstate(all="ignore")
+def predict(model: Model, table: Table, level: float | None = None) -> dict[str, Any]:
+    """The reply, with arrays for columns. Intervals that do not exist are None."""
+    layout, predictor, level = model.design.layout, model.predictor, level or model.spec.level
+    offsets = [variable.column for variable in layout.offsets]
+    inputs = read_inputs(table, layout.features, offsets, layout.categories)
+    warnings = _check_rows(model, inputs)
+    matrix, unseen = model.design.matrix(inputs)
+    # Its rows: η at the MAP, η's posterior mean, and η's variance.
+    eta = _linear(matrix, predictor.weights)
+    for new in unseen:
+        warnings.append(_add_unseen(model, inputs, new, eta))
+    if layout.offsets:
+        eta[:2] += layout.offset(inputs)
+    if warnings or layout.offsets:
+        _check_finite(model, eta)
+    reply = {"id": model.id, "version": model.version, "level": level}
+    reply |= _outcomes(model, eta, level)
+    if reply["lower"] is None:
+        detail = "This model has no posterior, so there are no intervals. Its own warnings, or `posterior`, say why."
+        warnings.append(caveat("no_intervals", detail))
+    reply["warnings"] = warnings
+    return reply
+
+
+def columns_of(reply: dict[str, Any]) -> dict[str, Floats]:
+    return {name: values for name, values in reply.items() if isinstance(values, np.ndarray)}
+
+
+def _linear(matrix: Matrix, weights: Floats) -> Floats:
+    found, step = np.empty((3, matrix.rows)), max(CELLS_AT_ONCE // weights.shape[1], 256)
+    for start in range(0, matrix.rows, step):
+        rows = slice(start, start + step)
+        product = (matrix if matrix.rows <= step else matrix.take(rows)).times(weights)
+        found[:2, rows] = product.T[:2]
+        np.vecdot(product[:, 2:], product[:, 2:], out=found[2, rows])
+    return found
+
+
+def _outcomes(model: Model, eta: Floats, level: float) -> dict[str, Any]:
+    family, predictor = model.family, model.predictor
+    columns: dict[str, Any] = {"prediction": family.mean(eta[0])}
+    logged = model.spec.target.response.log
+    if logged and predictor.noise is not None:
+        columns["expected"] = eta[0] + predictor.noise / 2
+    if model.report.posterior is not None:
+        tail = (1 - level) / 2
+        curve = Curve(eta[1], np.sqrt(eta[2]), _width(predictor.df, tail), tail)
+        ends = *family.interval(curve, predictor.noise or 0.0), *family.band(curve)
+        columns |= zip(INTERVALS, ends, strict=True)
+    if logged:
+        columns = {name: np.exp(np.minimum(values, 709)) for name, values in columns.items()}
+    return columns if model.report.posterior else columns | dict.fromkeys(INTERVALS)
+
+
+@lru_cache(maxsize=1024)
+def _width(df: float | None, tail: float) -> float:
+    return -float(special.stdtrit(df or np.inf, tail))
+
+
+def _check_rows(model: Model, inputs: Inputs) -> list[Caveat]:
+    """Refuse missing cells, and warn of values beyond those that were fitted."""
+    design, features = model.design, inputs.features
+    inside = (features >= design.lowest) & (features <= design.highest)
+    suspects = [] if inside.all() else np.flatnonzero(~inside.all(axis=0)).tolist()
+    if suspects or inputs.extras or inputs.labels:
+        for name, gap in inputs.gaps(suspects).items():
+            inputs.refuse(gap, "missing_value", name, "the cell is empty. A prediction needs it.")
+    if not suspects:
+        return []
+    ranges = [
+        f"{excerpt(inputs.names[at])} (fitted from {design.lowest[at]:.6g} to {design.highest[at]:.6g})"
+        for at in suspects[:5]
+    ]
+    outside = np.flatnonzero(~inside.all(axis=1))
+    detail = (
+        f"{len(outside):,} of {inputs.rows:,} rows, first row {outside[0] + 1}, lie outside the data "
+        f"in {', '.join(ranges)}. The intervals assume that the model's form still holds there."
+    )
+    return [caveat("extrapolation", detail)]
+
+
+def _add_unseen(model: Model, inputs: Inputs, new: Unseen, eta: Floats) -> Caveat:
+    part = model.design.layout.parts[new.part]
+    refuse_case_twins(model.design.layout, inputs)
+    peak, middle, sd = model.predictor.unseen[new.part]
+    names = listed([part.name(cell) for cell in new.cells[:6]], 5)
+    if np.isnan(peak):
+        detail = (
+            f"the model has not seen {names}, and a flat prior says nothing about a new level. Use a "
+            'known one, add its rows with update, or fit with a proper prior such as "normal".'
+        )
+        raise inputs.table.bad_cells("unseen_level", part.categories[-1], new.rows, detail)
+    eta[:, new.rows] += [peak * new.values, middle * new.values, (sd * new.values) ** 2]
+    detail = f"The model has not seen {names}, so it predicts from that term's prior, less surely."
+    return caveat("unseen_level", detail)
+
+
+def refuse_case_twins(layout: Layout, inputs: Inputs) -> None:
+    """A new label that is a known one in another case is more likely a slip than a new level."""
+    for name, known in layout.levels.items():
+        levels, codes = inputs.labels[name]
+        if new := [level for level in levels if level not in known]:
+            folded = {level.casefold(): level for level in known}
+            for level in new:
+                if twin := folded.get(level.casefold()):
+                    detail = (
+                        f"{excerpt(level)} differs only in case from {excerpt(twin)}. Use that."
+                    )
+                    inputs.refuse(codes == levels.index(level), "ambiguous_label", name, detail)
+
+
+def _check_finite(model: Model, eta: Floats) -> None:
+    exponential = model.spec.target.response.log or model.family.exponential
+    bad = ~np.isfinite(eta).all(axis=0) | (exponential & (eta[0] > LARGEST_ETA))
+    if bad.any():
+        detail = f"Row {bad.argmax() + 1} is so far from the data that its prediction overflows. Check its units."
+        raise InvalidInput(
+            "out_of_range", detail, [{"detail": detail, "row": int(bad.argmax()) + 1}]
+        )

@@ -1,0 +1,90 @@
+"""What a fit found, and the reply that words it."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from priorfit.core.arrays import Floats
+from priorfit.core.families import Family
+from priorfit.core.priors import BasePrior
+from priorfit.model.spec import Spec
+from priorfit.tables.design_layout import Layout
+
+Caveat = dict[str, str]
+SUMMARIES = ("estimate", "mean", "sd", "lower", "upper")
+
+
+@dataclass(frozen=True)
+class Report:
+    rows: float
+    coefficients: Floats  # a row for each of SUMMARIES; NaN where a value does not exist
+    applied: Floats  # three rows: each prior's strength, its unit, and whether it is orthogonal
+    noise: float | None
+    metrics: dict[str, float | None]
+    posterior: str | None
+    warnings: list[Caveat]
+    extras: dict[str, Any] = field(default_factory=dict)  # keys that only some replies have
+
+
+def caveat(code: str, detail: str) -> Caveat:
+    return {"code": code, "detail": detail}
+
+
+def finite(value: float | None) -> float | None:
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+def describe(spec: Spec, layout: Layout, report: Report, family: Family) -> dict[str, Any]:
+    reply: dict[str, Any] = {
+        "formula": spec.formula,
+        "family": spec.family,
+        "rows": int(report.rows) if float(report.rows).is_integer() else report.rows,
+        "level": spec.level,
+        "coefficients": _coefficients(spec, layout, report),
+        **family.spell(report.noise),
+        "metrics": dict(report.metrics),
+        "posterior": report.posterior,
+    }
+    if spec.target.classes:
+        reply["positive"] = spec.target.classes[1]
+    return reply | _copied(report.extras) | {"warnings": _copied(report.warnings)}
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _copied(item) for key, item in value.items()}
+    return [_copied(item) for item in value] if isinstance(value, list) else value
+
+
+def _coefficients(spec: Spec, layout: Layout, report: Report) -> dict[str, Any]:
+    statements, assigned = spec.beliefs.statements(layout), spec.beliefs.assign(layout).tolist()
+    stated = [_as_stated(prior) for prior in statements]
+    values = report.coefficients.astype(object)
+    values[~np.isfinite(report.coefficients)] = None
+    summaries, applied = values.T.tolist(), report.applied.T.tolist()
+    noise = math.nan if report.noise is None else report.noise
+    described = {}
+    for column in layout.order.tolist():
+        strength, unit, orthogonal = applied[column]
+        spelled = statements[assigned[column]].spell(strength, unit, noise)
+        prior = stated[assigned[column]] | {key: _tidy(value) for key, value in spelled.items()}
+        if orthogonal:
+            prior["basis"] = "orthogonal"
+        described[layout.names[column]] = dict(
+            zip(SUMMARIES, summaries[column], strict=True), prior=prior
+        )
+    return described
+
+
+def _as_stated(prior: BasePrior) -> dict[str, Any]:
+    shape = prior.shape()
+    stated = prior.model_dump(exclude_none=True, exclude={"standardize", "lambda_", "scale"})
+    tuned = {"tuned": "evidence"} if shape.evidence else {"tuned": "cv"} if shape.searched else {}
+    return {"type": stated["type"], **stated, **tuned}
+
+
+def _tidy(value: float) -> float | None:
+    """Without the last digit's rounding, so that a stated 0.3 comes back as 0.3."""
+    return finite(float(f"{value:.15g}"))

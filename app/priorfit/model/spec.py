@@ -1,0 +1,134 @@
+"""What was asked for and what was chosen: the part of a model that updates leave alone."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from itertools import islice
+
+import numpy as np
+
+from priorfit.core.arrays import Indices
+from priorfit.core.penalty import Stack
+from priorfit.core.priors import BasePrior, Flat
+from priorfit.errors import InvalidInput, bad_option
+from priorfit.schemas.base import pointer
+from priorfit.schemas.fit import FamilyName
+from priorfit.tables.design_layout import Layout
+from priorfit.tables.design_parts import Part, Variable
+from priorfit.tables.labels import canonical_label, clean_text
+from priorfit.tables.spelling import excerpt
+
+NAMES_LISTED = 30
+_FLAT, _ZERO = Flat(), Flat(lower=0, upper=0)
+_INTERCEPT, _DEFAULT, _NAMED = range(3)
+
+
+@dataclass(frozen=True)
+class Target:
+    """The columns that describe a row's outcome."""
+
+    response: Variable
+    weights: str | None
+    trials: str | None
+    classes: tuple[str, str] | None = None  # the labels of failure and of success
+
+
+@dataclass(frozen=True)
+class Beliefs:
+    """The priors as the user stated them."""
+
+    prior: BasePrior
+    priors: dict[str, BasePrior]
+
+    def statements(self, layout: Layout) -> list[BasePrior]:
+        """Each prior once: the intercept's, the default, then the named ones."""
+        stated = [prior.simplest() for prior in (self.prior, *self.priors.values())]
+        return [_FLAT if layout.intercept else _ZERO, *stated]
+
+    def of_term(self, part: Part) -> int:
+        spellings = (self._numbers.get(_squeezed(name)) for name in part.term)
+        return next((number for number in spellings if number), _DEFAULT)
+
+    def is_flat(self, part: Part) -> bool:
+        return [self.prior, *self.priors.values()][self.of_term(part) - _DEFAULT].simplest().flat
+
+    def assign(self, layout: Layout) -> Indices:
+        """For each column, its place among the statements. The more specific name wins."""
+        assigned = np.full(layout.size, _DEFAULT)
+        assigned[0] = _INTERCEPT
+        if self.priors:
+            for at, part in enumerate(layout.parts):
+                assigned[layout.starts[at] : layout.starts[at + 1]] = self.of_term(part)
+            for number, column in self._columns(layout).items():
+                assigned[column] = number
+        return assigned
+
+    def stack(self, layout: Layout, assigned: Indices | None = None) -> Stack:
+        pool = np.zeros(layout.size, dtype=np.intp)
+        for at, part in enumerate(layout.parts):
+            pool[layout.starts[at] : layout.starts[at + 1]] = (at + 1) * bool(part.categories)
+        shapes = [prior.shape() for prior in self.statements(layout)]
+        return Stack(shapes, self.assign(layout) if assigned is None else assigned, pool)
+
+    def unknown(self, layout: Layout) -> set[str]:
+        """The names in `priors` that are neither a coefficient nor a term."""
+        if not self.priors:
+            return set()
+        used = {*self._columns(layout), *map(self.of_term, layout.parts)}
+        return {name for number, name in enumerate(self.priors, _NAMED) if number not in used}
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {_squeezed(name): number for number, name in enumerate(self.priors, _NAMED)}
+
+    def _columns(self, layout: Layout) -> dict[int, int]:
+        column_of = {layout.names[column]: column for column in layout.order.tolist()}
+        found = {}
+        for number, name in enumerate(self.priors, _NAMED):
+            for spelling in (name, _as_coefficient(name)):
+                if spelling in column_of:
+                    found[number] = column_of[spelling]
+                    break
+        return found
+
+
+@dataclass(frozen=True)
+class Spec:
+    formula: str
+    family: FamilyName
+    target: Target
+    beliefs: Beliefs
+    noise_sd: float | None
+    level: float
+    searched: float = 0.0  # the strength that cross-validation chose
+
+
+def unknown_prior(name: str, layout: Layout, path: tuple[str, ...]) -> InvalidInput:
+    terms = [part.term[-1] if part.powers else part.term[0] for part in layout.parts]
+    known = list(dict.fromkeys([*(layout.names[column] for column in layout.order), *terms]))
+    near = get_close_matches(name[:100], known[:2000], n=1)
+    listed = ", ".join(map(excerpt, islice(known, NAMES_LISTED)))
+    detail = (
+        f"`priors` names {excerpt(name)}, which is not a coefficient or a term. "
+        + (f"Did you mean {excerpt(near[0])}? " if near else "")
+        + f"The names are {listed}"
+        + (f" and {len(known) - NAMES_LISTED:,} more." if len(known) > NAMES_LISTED else ".")
+    )
+    return bad_option("unknown_coefficient", pointer(*path, "priors", name[:100]), detail)
+
+
+def _squeezed(name: str) -> str:
+    """A term's name without the spacing and quoting that a formula leaves open."""
+    return (
+        clean_text(name).replace("`", "").replace(", ", ",").replace(" :", ":").replace(": ", ":")
+    )
+
+
+def _as_coefficient(name: str) -> str:
+    """`store[1.0]` is `store[1]`, and backticks are not part of a name."""
+    column, bracket, label = clean_text(name).replace("`", "").partition("[")
+    return (
+        f"{column}[{canonical_label(label[:-1])}]"
+        if label.endswith("]")
+        else column + bracket + label
+    )

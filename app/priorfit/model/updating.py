@@ -1,0 +1,97 @@
+"""Adding rows: the earlier ones' summary is moved into the new design, and the fit is run again."""
+
+import numpy as np
+
+from priorfit.core.arrays import Floats, Indices
+from priorfit.core.basis import Basis
+from priorfit.core.gram import StoredGram
+from priorfit.core.likelihood import Summary
+from priorfit.core.quadratic import Quadratic
+from priorfit.core.threads import numerics
+from priorfit.errors import InvalidInput, TooLarge
+from priorfit.limits import DEFAULT_LIMITS, Limits
+from priorfit.model.building import Draft, build
+from priorfit.model.outcomes import Wanted, read_batch
+from priorfit.model.predicting import refuse_case_twins
+from priorfit.model.state import Deviance, Memory, Model
+from priorfit.schemas.fit import UpdateOptions
+from priorfit.tables.design import Design, place_rows
+from priorfit.tables.design_layout import Layout
+from priorfit.tables.table import Table
+
+
+def update_model(
+    model: Model, table: Table, options: UpdateOptions, limits: Limits = DEFAULT_LIMITS
+) -> Model:
+    if model.memory is None:
+        detail = (
+            'This model was fitted without a posterior. Fit it with "posterior": true to update it.'
+        )
+        raise InvalidInput("no_posterior", detail)
+    spec, before, family = model.spec, model.design.layout, model.family
+    with numerics():
+        offsets = [variable.column for variable in before.offsets]
+        wanted = Wanted(before.features, offsets, before.categories)
+        batch = read_batch(table, wanted, spec.target, family, options.missing == "drop")
+        refuse_case_twins(before, batch.inputs)
+        layout = before.with_levels_of(batch.inputs)
+        _check_size(layout, limits)
+        earlier = model.design, options.forget * model.report.rows
+        design, matrix, structure = place_rows(layout, batch.inputs, limits, earlier)
+        past = _carried(model, model.memory, design).faded(options.forget)
+        likelihood = batch.likelihood(family, matrix, layout.offset(batch.inputs), past)
+        extras = {
+            key: value for key, value in model.report.extras.items() if key in ("cv", "candidates")
+        }
+        if not family.quadratic:
+            extras["approximate"] = True
+        if options.missing == "drop":
+            extras["dropped_rows"] = batch.dropped
+        draft = Draft.of(spec, batch, design, likelihood, structure)
+        return build(draft, True, extras, []).named(model.id, model.version + 1)
+
+
+def _check_size(layout: Layout, limits: Limits) -> None:
+    if layout.size - 1 > limits.max_posterior_coefficients:
+        detail = (
+            f"These rows' new categories would make {layout.size - 1:,} coefficients, over the limit "
+            f"of {limits.max_posterior_coefficients:,}. Raise max_posterior_coefficients."
+        )
+        raise TooLarge("too_many_coefficients", detail)
+
+
+def _carried(model: Model, memory: Memory, design: Design) -> Summary:
+    """The earlier rows' summary, with zeros for new categories and about the new centre."""
+    before, layout = model.design, design.layout
+    places = _places(before.layout, layout)
+    shift = layout.shift(design.origins - before.origins, design.center - before.center)
+
+    def vector(values: Floats) -> Floats:
+        spread = np.zeros(layout.size)
+        spread[places] = values
+        return spread
+
+    def gram(products: StoredGram, basis: Basis) -> StoredGram:
+        square = np.zeros((layout.size, layout.size))
+        square[np.ix_(places, places)] = products.square()
+        return StoredGram.split(square, layout.tail).through(basis)
+
+    kept = memory.deviance
+    point, slope = shift.invert(vector(kept.point)), shift.pull(vector(kept.slope))
+    quadratic = Quadratic(point, kept.value, slope, gram(kept.gram, shift), kept.pearson)
+    plain = memory.plain and gram(memory.plain, shift)
+    return Summary(model.report.rows, model.family, quadratic, _restored(memory.null), plain)
+
+
+def _restored(kept: Deviance) -> Quadratic:
+    return Quadratic(kept.point, kept.value, kept.slope, kept.gram, kept.pearson)
+
+
+def _places(before: Layout, layout: Layout) -> Indices:
+    """Where each of the earlier columns is now."""
+    moved = [
+        start + part.place_of[cell]
+        for old, part, start in zip(before.parts, layout.parts, layout.starts, strict=False)
+        for cell in old.cells
+    ]
+    return np.array([*range(layout.starts[0]), *moved], dtype=np.intp)

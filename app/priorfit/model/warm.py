@@ -1,0 +1,21 @@
+"""Compile or load every kernel, so that no request pays for it."""
+
+import numpy as np
+
+from priorfit.core.matrix import scan
+from priorfit.model.export import dump_model
+from priorfit.model.fitting import fit_model
+from priorfit.schemas.fit import FitOptions
+from priorfit.tables.readers import from_python
+
+
+def warm_up() -> None:
+    rows = np.arange(12.0)
+    table = {"a": rows % 3, "b": rows % 2, "u": rows, "v": rows % 5, "y": rows**2 % 11}
+    options = {
+        "formula": "y ~ u + v + C(a) + C(b)",
+        "family": "negative_binomial",
+        "prior": {"type": "laplace", "lambda": 1},
+    }
+    dump_model(fit_model(from_python(table), FitOptions.model_validate(options)))
+    scan(np.ones((2, 2)), np.ones(2), np.ones(2))

@@ -1,0 +1,257 @@
+"""From named columns to the design matrix, the same way at fit, update and predict.
+
+Where all of a monomial's lower powers are in the model, its variables are shifted to their means
+before they are multiplied. That changes only the basis, and saves the digits that raw powers lose.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from priorfit.core.arrays import NO_INDICES, Floats, Indices
+from priorfit.core.basis import Basis
+from priorfit.core.matrix import Coded, Matrix
+from priorfit.tables.design_inputs import Inputs
+from priorfit.tables.design_parts import Cell, Key, Part, Variable, cells_in, monomials, with_levels
+from priorfit.tables.terms import Formula
+
+# From this many levels on, it pays to keep a category's block of the Gram matrix diagonal.
+LONG_TAIL = 64
+CONSTANT: Key = frozenset(), frozenset()
+
+
+class Unseen(NamedTuple):
+    """Rows whose cell in a part has no column."""
+
+    part: int
+    rows: Indices
+    cells: list[Cell]
+    values: Floats
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The matrix's columns: the ones, the `plain` table columns, then each part's."""
+
+    intercept: bool
+    plain: tuple[str, ...]
+    plain_places: tuple[int, ...]  # in the formula's order
+    parts: tuple[Part, ...]  # dense before categorical, and lower powers first
+    offsets: tuple[Variable, ...]
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        """The numeric columns read, plain ones first."""
+        others = [variable.column for part in self.parts for variable, _ in part.powers]
+        return tuple(dict.fromkeys([*self.plain, *others])) if others else self.plain
+
+    @cached_property
+    def categories(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(name for part in self.parts for name in part.categories))
+
+    @cached_property
+    def levels(self) -> dict[str, set[str]]:
+        """The labels seen in each categorical column."""
+        levels: dict[str, set[str]] = {name: set() for name in self.categories}
+        for part in self.parts:
+            for cell in (*part.cells, part.baselines, part.omitted or ()):
+                for name, label in zip(part.categories, cell, strict=False):
+                    levels[name].update([label] if label else [])
+        return levels
+
+    @cached_property
+    def starts(self) -> list[int]:
+        """Each part's first column, and then the number of columns."""
+        return list(
+            accumulate((len(part.cells) for part in self.parts), initial=1 + len(self.plain))
+        )
+
+    @property
+    def size(self) -> int:
+        return self.starts[-1]
+
+    @cached_property
+    def dense(self) -> int:
+        return len(self.plain) + sum(not part.categories for part in self.parts)
+
+    @cached_property
+    def tail(self) -> int:
+        last = len(self.parts) - 1
+        levels = len(self.parts[last].cells) if self.parts and last not in self.tangled_parts else 0
+        return levels if levels >= LONG_TAIL else 0
+
+    @cached_property
+    def names(self) -> list[str]:
+        return ["intercept", *self.plain, *(p.name(cell) for p in self.parts for cell in p.cells)]
+
+    @cached_property
+    def order(self) -> Indices:
+        """The columns as the user sees them: the intercept if there is one, then the formula's."""
+        places = [-1, *self.plain_places, *(p.place for p in self.parts for _ in p.cells)]
+        return np.argsort(places, kind="stable")[0 if self.intercept else 1 :]
+
+    @cached_property
+    def parents(self) -> dict[int, list[tuple[int | None, tuple[int, ...]]]]:
+        """For each part that is shifted, its divisors, of which None is the constant."""
+        places: dict[Key, int | None] = {part.key: at for at, part in enumerate(self.parts)}
+        places[CONSTANT] = None
+
+        def covers(key: Key, part: Part) -> bool:
+            if (at := places.get(key, -1)) in (-1, None):
+                return at is None
+            other = self.parts[at]
+            pairs = zip(other.baselines, part.baselines, strict=True)
+            aligned = other.categories == part.categories and other.omitted is None
+            return aligned and all(theirs in (None, own) for theirs, own in pairs)
+
+        return {
+            at: [(places[key], drops) for key, drops in part.divisors()]
+            for at, part in enumerate(self.parts)
+            if part.powers and all(covers(key, part) for key, _ in part.divisors())
+        }
+
+    @cached_property
+    def tangled_parts(self) -> set[int]:
+        links = [(at, parent) for at, found in self.parents.items() for parent, _ in found]
+        return {at for link in links if link[1] is not None for at in link if at is not None}
+
+    @cached_property
+    def shifted(self) -> tuple[Variable, ...]:
+        parts = [self.parts[at] for at in sorted(self.tangled_parts) if at in self.parents]
+        return tuple(dict.fromkeys(variable for part in parts for variable, _ in part.powers))
+
+    @cached_property
+    def tangled(self) -> Indices:
+        spans = [range(self.starts[at], self.starts[at + 1]) for at in sorted(self.tangled_parts)]
+        return np.array([column for span in spans for column in span], dtype=np.intp)
+
+    @cached_property
+    def expansion(self) -> list[tuple[int, int, int, Indices]]:
+        """The binomial theorem's terms: a column, a divisor's, the count, and the shifts' powers."""
+        terms = []
+        for at in sorted(self.tangled_parts & self.parents.keys()):
+            part = self.parts[at]
+            for parent, drops in self.parents[at]:
+                powers = np.zeros(len(self.shifted), dtype=np.intp)
+                powers[[self.shifted.index(variable) for variable, _ in part.powers]] = drops
+                for column, cell in enumerate(part.cells, self.starts[at]):
+                    lower = (
+                        0
+                        if parent is None
+                        else self.starts[parent] + self.parts[parent].place_of[cell]
+                    )
+                    terms.append((column, lower, part.binomial(drops), powers))
+        return terms
+
+    def shift(self, origins: Floats, center: Floats) -> Basis:
+        """The basis that subtracts `origins` from shifted variables and `center` from dense columns."""
+        lift = np.zeros(self.size, center.dtype)
+        lift[1 : 1 + self.dense] = -center
+        block = np.zeros((len(self.tangled), len(self.tangled)), center.dtype)
+        place = dict(zip(self.tangled.tolist(), range(len(self.tangled)), strict=True))
+        for column, lower, count, powers in self.expansion:
+            share = count * ((-origins) ** powers).prod()
+            if lower:
+                block[place[lower], place[column]] = share
+            else:
+                lift[column] += share
+        return Basis(lift, self.tangled, block)
+
+    def lower_powers(self) -> list[Indices]:
+        """For each tangled column, the places among the tangled ones of its divisors."""
+        found: dict[int, list[int]] = {column: [] for column in self.tangled.tolist()}
+        for column, lower, _, _ in self.expansion:
+            found[column] += [lower] if lower else []
+        return [np.searchsorted(self.tangled, sorted(lower)) for lower in found.values()]
+
+    def with_levels_of(self, inputs: Inputs) -> "Layout":
+        """With a column for each new cell in these rows."""
+        parts = [
+            part.with_cells(cells_in([inputs.labels[name] for name in part.categories])[0])
+            if part.categories
+            else part
+            for part in self.parts
+        ]
+        return replace(self, parts=tuple(parts))
+
+    def offset(self, inputs: Inputs) -> Floats | None:
+        return reduce(np.add, map(inputs.values, self.offsets)) if self.offsets else None
+
+    def matrix(self, inputs: Inputs, origins: Floats) -> tuple[Matrix, list[Unseen]]:
+        """The matrix before centring, with derived columns in the precision of `origins`."""
+        dense = inputs.features[:, inputs.places(self.plain)]
+        if not self.parts:
+            return Matrix(dense, None, (), self.size), []
+        if self.dense > len(self.plain):
+            plain, dense = dense, np.empty((inputs.rows, self.dense), origins.dtype, order="F")
+            dense[:, : len(self.plain)] = plain
+        origin_of: dict[Variable, Any] = dict(zip(self.shifted, origins, strict=True))
+        coded, unseen = [], []
+        for at, part in enumerate(self.parts):
+            shifts = origin_of if at in self.tangled_parts else {}
+            values = None
+            for variable, power in part.powers:
+                base = inputs.values(variable).astype(origins.dtype) - shifts.get(variable, 0)
+                for _ in range(power):
+                    values = base if values is None else values * base
+            if not part.categories:
+                dense[:, self.starts[at] - 1] = values
+                continue
+            codes, rows, cells = self._codes(at, inputs)
+            coded.append(Coded(codes, values))
+            if cells:
+                unseen.append(
+                    Unseen(at, rows, cells, np.ones(len(rows)) if values is None else values[rows])
+                )
+        return Matrix(dense, None, tuple(coded), self.size, self.tail), unseen
+
+    def _codes(self, at: int, inputs: Inputs) -> tuple[Indices, Indices, list[Cell]]:
+        part, start = self.parts[at], self.starts[at]
+        cells, places = cells_in([inputs.labels[name] for name in part.categories])
+        columns = np.array([start + part.place_of.get(cell, self.size - start) for cell in cells])
+        new = [cell not in part.place_of and not part.is_baseline(cell) for cell in cells]
+        rows = np.flatnonzero(np.array(new)[places]) if any(new) else NO_INDICES
+        return (
+            columns[places],
+            rows,
+            [cell for cell, is_new in zip(cells, new, strict=True) if is_new],
+        )
+
+
+def lay_out(
+    formula: Formula, textual: Container[str], inputs: Inputs, is_flat: Callable[[Part], bool]
+) -> Layout:
+    """`textual` are the columns that hold labels."""
+    plain: dict[str, int] = {}
+    found: dict[Key, Part] = {}
+    for place, term in enumerate(formula.terms):
+        first = term[0]
+        derived = len(term) > 1 or first.log or first.degree or first.categorical
+        if derived or first.column in textual:
+            for part in monomials(term, place, textual):
+                found.setdefault(part.key, part)
+        else:
+            plain[first.column] = place
+    # A column that is also inside a product is shifted with it.
+    for variable in {variable for part in found.values() for variable, _ in part.powers}:
+        if not variable.log and variable.column in plain:
+            part = Part((variable.column,), plain.pop(variable.column), ((variable, 1),))
+            found.setdefault(part.key, part)
+    in_order = sorted(found.values(), key=lambda part: (len(part.pieces), part.place, part.degree))
+    parts = list(with_levels(in_order, found, inputs.labels, is_flat, formula.intercept))
+    parts = _longest_last(sorted(parts, key=lambda part: (bool(part.categories), part.degree)))
+    offsets = tuple(Variable(factor.column, factor.log) for factor in formula.offsets)
+    return Layout(formula.intercept, tuple(plain), tuple(plain.values()), parts, offsets)
+
+
+def _longest_last(parts: Sequence[Part]) -> tuple[Part, ...]:
+    """Move to the end the part with most cells, among those with no other powers to precede."""
+    sharing = Counter(part.key[1] for part in parts)
+    alone = [part for part in parts if part.categories and sharing[part.key[1]] == 1]
+    last = max(alone, key=lambda part: len(part.cells), default=None)
+    return tuple(sorted(parts, key=lambda part: part is last))
