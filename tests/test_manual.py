@@ -1,6 +1,8 @@
+import json
 import runpy
 
 from tests.support.markdown import ROOT, run_blocks
+from tests.support.models import LINE
 
 
 def test_the_readme_works_as_typed(start_service):
@@ -10,3 +12,10 @@ def test_the_readme_works_as_typed(start_service):
 def test_the_example_file_is_what_its_script_writes():
     script = runpy.run_path(str(ROOT / "examples" / "make_sales.py"))
     assert script["sales"]() == (ROOT / "examples" / "sales.csv").read_text()
+
+
+def test_the_errors_page_shows_a_real_problem(http):
+    page = (ROOT / "docs" / "errors.md").read_text()
+    reply = http.post("/fit", json={"data": LINE, "level": 95}).json()
+    shown = json.loads(page.split("```json")[1].split("```")[0])
+    assert shown | {"title": reply["title"]} == reply

@@ -56,6 +56,13 @@ def test_a_batch_comes_back_in_the_accepted_type(http, path, accept, read):
     assert_classical(read(reply.content), x)
 
 
+@pytest.mark.parametrize(("town", "mean"), [("Z%C3%BCrich", 1.5), ("La+Paz", 4.5)])
+def test_a_label_in_the_query_is_unescaped(http, town, mean):
+    model = fit(http, {"town": ["Zürich", "La Paz"] * 2, "y": LINE["y"]})
+    reply = http.get(f"/models/{model['id']}/predict?town={town}").json()
+    assert reply["prediction"] == pytest.approx([mean])
+
+
 def test_warnings_travel_beside_csv_and_arrow(http, path):
     reply = http.get(path + "?x=100", headers={"accept": "text/csv"})
     assert reply.headers["priorfit-warnings"] == "extrapolation"

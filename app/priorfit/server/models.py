@@ -14,7 +14,7 @@ from priorfit.server.encoding import JSON
 from priorfit.server.idempotency import claim_of
 from priorfit.server.options import gather_options
 from priorfit.server.receiving import received
-from priorfit.server.routing import PlainRoute, json_response
+from priorfit.server.routing import PlainRoute, json_response, query_pairs
 from priorfit.server.state import state_of
 from priorfit.store import Receipt
 
@@ -67,7 +67,7 @@ async def update(request: Request) -> Response:
 @router.get("/models", **reference.LIST)
 async def list_models(request: Request) -> Response:
     """The models in order of ID, a page at a time."""
-    page = parse_options(Page, gather_options(request.query_params.multi_items(), {}))
+    page = parse_options(Page, gather_options(query_pairs(request), {}))
     found = await state_of(request).store.models.page(page.after, page.limit + 1)
     following = found[-2]["id"] if len(found) > page.limit else None
     return json_response({"models": found[: page.limit], "next": following})
@@ -93,7 +93,7 @@ async def export(request: Request) -> Response:
 async def load(request: Request) -> Response:
     """Store an exported model under this ID."""
     settings, store, pool = state_of(request)
-    given = gather_options(request.query_params.multi_items(), request.path_params)
+    given = gather_options(query_pairs(request), request.path_params)
     options = parse_options(LoadOptions, given)
     with pool.fits.place():
         async with received(request, [JSON]) as upload:

@@ -10,7 +10,7 @@ from priorfit.server import jobs, reference
 from priorfit.server.encoding import JSON, encode_json
 from priorfit.server.formats import negotiate
 from priorfit.server.receiving import received
-from priorfit.server.routing import PlainRoute, media_type, read_body
+from priorfit.server.routing import PlainRoute, media_type, query_pairs, read_body
 from priorfit.server.state import State, state_of
 from priorfit.server.upload import Upload
 
@@ -28,7 +28,7 @@ async def predict_query(request: Request) -> Response:
     state = state_of(request)
     model = await state.store.models.get(request.path_params["id"])
     kind = negotiate(request.headers.get("accept", ""))
-    upload = Upload(b"", jobs.QUERY, request.query_params.multi_items())
+    upload = Upload(b"", jobs.QUERY, query_pairs(request))
     return await _from_small(state, model, kind, upload)
 
 
@@ -40,7 +40,7 @@ async def predict_table(request: Request) -> Response:
     kind = negotiate(request.headers.get("accept", ""))
     if _is_small_json(request):
         body = await read_body(request, state.settings.max_body_bytes)
-        upload = Upload(body, JSON, request.query_params.multi_items())
+        upload = Upload(body, JSON, query_pairs(request))
         return await _from_small(state, model, kind, upload)
     with state.pool.predictions.place():
         async with received(request) as upload:

@@ -12,7 +12,7 @@ from starlette.formparsers import MultiPartException, MultiPartParser
 from priorfit.errors import InvalidInput, PriorfitError, Unavailable, UnsupportedMedia, bad_option
 from priorfit.schemas.base import LONGEST_QUOTE, pointer
 from priorfit.server.encoding import JSON
-from priorfit.server.routing import body_chunks, media_type
+from priorfit.server.routing import body_chunks, media_type, query_pairs
 from priorfit.server.upload import Upload
 from priorfit.tables.readers import TABLE_MEDIA_TYPES
 
@@ -38,7 +38,7 @@ async def received(
     _check_request(request, kind, accepted)
     settings = request.app.state.settings
     chunks = _unless_stalled(body_chunks(request, settings.max_body_bytes), settings.stall_seconds)
-    query = request.query_params.multi_items()
+    query = query_pairs(request)
     async with AsyncExitStack() as files:
         try:
             if kind == FORM:

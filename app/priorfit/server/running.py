@@ -33,6 +33,7 @@ def run(given: dict[str, Any], first_worker: Worker) -> None:
         host=settings.host,
         port=settings.port,
         workers=settings.workers,
+        http="priorfit.server.protocol:Protocol",
         access_log=False,
         server_header=False,
         timeout_graceful_shutdown=settings.drain_seconds,

@@ -14,7 +14,7 @@ _ROW = Upload(b'{"data": [{"x": 1, "kind": "a"}]}', JSON, [])
 
 
 def warm_worker() -> None:
-    pass  # warm_up()
+    warm_up()
     model = sample_model()
     for kind in REPLY_TYPES:
         jobs.predict(model, kind, DEFAULT_LIMITS, _TABLE)
