@@ -1,7 +1,7 @@
 """The time and memory that it takes to read a table, by format and by size.
 
-Run it as `python -m benchmarks.reading`, on Linux. Each figure comes from a fresh process. Memory is
-the rise of its peak beside the body; both figures include making the matrix that a fit starts from.
+Run it as `python -m benchmarks.reading`, on Linux. Each figure comes from a fresh process, and
+includes making the matrix that a fit starts from. Memory is the rise of the peak beside the body.
 """
 
 import argparse

@@ -99,6 +99,9 @@ def test_real_files_survive_a_european_spreadsheet(public_data, contents, name):
     ("text", "expected"),
     [
         ("x\n1,5\n2,25\n", {"x": [1.5, 2.25]}),
+        ("x\n1.125\n3\n", {"x": [1.125, 3]}),
+        ("x,\n1,\n3,\n", {"x": [1, 3]}),
+        ("x,y\n1.5,2.5\nNA,NA\nNaN,nan\n", {"x": [1.5, None, None], "y": [2.5, None, None]}),
         ("x\n1\n\n2\n\n", {"x": [1, None, 2]}),
         ('x\n"a,b"\n"a,b"\n', {"x": ["a,b", "a,b"]}),
         ("x,y\n", {"x": [], "y": []}),
@@ -133,6 +136,13 @@ def test_a_late_decimal_is_kept():
     for separator, late in (",", "2.7"), (";", "2,7"):
         table = read(f"x{separator}y\n" + f"1{separator}2\n" * 30_000 + f"{late}{separator}2\n")
         assert table.numbers("x")[-1] == 2.7
+
+
+def test_late_cells_keep_their_meaning_among_decimals(refusal):
+    start = "x;y\n" + "1,5;2\n\n" * 300
+    assert read(start + "008,5;2\n").labels("x").levels == ("1.5", "008.5")
+    assert place(refusal(read, start + "4kg;2\n")) == ("not_a_number", 301, "x")
+    assert place(refusal(read, start + "1.200;2\n")) == ("ambiguous_number", 301, "x")
 
 
 @pytest.mark.parametrize(

@@ -130,7 +130,7 @@ def test_terms_agree_with_formulaic(text):
     assert ours == theirs - {frozenset("1")}
 
 
-NAMES = st.text(min_size=1, max_size=5).map(clean_text).filter(lambda name: name not in ("", "y"))
+NAMES = st.text(max_size=5).map(clean_text).filter(lambda name: name != "y")
 
 
 @given(st.data())

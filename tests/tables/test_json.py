@@ -95,6 +95,7 @@ def test_a_bare_nan_among_the_options_stays_nan():
         (b'{"X": [[1, 2], 3], "y": [1, 2]}', "ragged_rows", 2, "x0"),
         (b'{"X": [[1], [3]], "y": [1]}', "ragged_rows", 2, "y"),
         (b'{"data": {"x": [1], "x": [2]}}', "duplicate_column", None, "x"),
+        (b'{"data": {"x": [1], "x": [2, 3]}}', "ragged_rows", 2, "x"),
         (b'{"data": [[1, 2]]}', "bad_table", 1, None),
         (b'{"data": {"x": [1], "y": 2}}', "bad_table", None, "y"),
         (b'{"data": "a.csv"}', "bad_table", None, None),

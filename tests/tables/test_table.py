@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from priorfit.errors import InvalidInput
 from priorfit.limits import DEFAULT_LIMITS, Limits
@@ -157,7 +158,9 @@ def test_a_missing_column_names_the_near_miss(name, words):
 def test_a_numpy_matrix_is_not_copied(order):
     X = np.arange(6.0).reshape(2, 3).copy(order)
     table = from_python(X=X, y=[[1], [2]] * np.ones(1))
-    assert table.matrix(["x0", "x1", "x2"]) is X
+    assert np.shares_memory(table.matrix(["x0", "x1", "x2"]), X)
+    assert table.matrix(["x1", "x2"]).tolist() == [[1, 2], [4, 5]]
+    assert table.matrix(["x1", "x0"]).tolist() == [[1, 0], [4, 3]]
     assert table.matrix(["x2", "y"]).tolist() == [[2, 1], [5, 2]]
 
 
@@ -169,6 +172,7 @@ def test_a_numpy_matrix_is_not_copied(order):
         ({"X": np.array([[1, "a"], [2, "a"]])}, {"x0": [1, 2], "x1": ["a", "a"]}),
         ({"X": np.ma.masked_equal([1, -99], -99)}, {"x0": [1, None]}),
         ({"X": pd.DataFrame({"a": [1]}), "y": pd.DataFrame({"z": [2]})}, {"a": [1], "y": [2]}),
+        ({"X": sparse.csr_array([[0, 2]])}, {"x0": [0], "x1": [2]}),
         ({"data": np.eye(1), "y": pl.Series([2])}, {"x0": [1], "y": [2]}),
         ({"data": np.array([(1, 2.5)], [("a", int), ("b", float)])}, {"a": [1], "b": [2.5]}),
         ({"data": {"a": 3.5, "g": "north"}}, {"a": [3.5], "g": ["north"]}),

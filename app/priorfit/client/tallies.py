@@ -1,5 +1,7 @@
 """Coins and dice, through the service."""
 
+# ruff: noqa: A002 (the service's name for it is `id`)
+
 import json
 import threading
 import time
@@ -40,11 +42,11 @@ class _Tallies:
         content = json.dumps(body, default=str)
         return self._connection.write(f"{self._path}/update", "application/json", content=content)
 
-    def get(self, id: str, **options: Any) -> dict[str, Any]:  # noqa: A002
+    def get(self, id: str, **options: Any) -> dict[str, Any]:
         """The posterior, at an optional `level`. For a coin, `flips` adds `predictive`."""
         return self._connection.get(path_of(self._path, id), **options)
 
-    def delete(self, id: str) -> None:  # noqa: A002
+    def delete(self, id: str) -> None:
         self._connection.send("DELETE", path_of(self._path, id))
 
     def __iter__(self) -> Iterator[dict[str, Any]]:
@@ -63,7 +65,7 @@ class Coins(_Tallies):
         """Each coin's `probability_best` and `expected_loss` under `arms`, and one `draw`."""
         return self._connection.get("/beta/compare", id=ids)
 
-    def stream(self, id: str, flips: Iterable[Any], **options: Any) -> dict[str, Any]:  # noqa: A002
+    def stream(self, id: str, flips: Iterable[Any], **options: Any) -> dict[str, Any]:
         """Count flips as an iterator gives them, however many and however slowly.
 
         If the iterator or the service fails, the flips before the failure stay counted.

@@ -138,12 +138,13 @@ def _texts(cells: Any) -> Any:
 
 
 def _dictionary_column(cells: pa.ChunkedArray) -> Column:
-    chunks = [
-        pa.DictionaryArray.from_arrays(
-            chunk.indices.cast(pa.int32()), _entries(chunk.dictionary), safe=False
-        )
-        for chunk in cells.chunks
-    ]
+    chunks: list[pa.Array] = []
+    dictionary = entries = None
+    for chunk in cells.chunks:
+        if dictionary is None or not chunk.dictionary.equals(dictionary):
+            dictionary, entries = chunk.dictionary, _entries(chunk.dictionary)
+        codes = chunk.indices.cast(pa.int32())
+        chunks.append(pa.DictionaryArray.from_arrays(codes, entries, safe=False))
     whole = chunks[0] if len(chunks) == 1 else _concatenate(chunks)
     entries = whole.dictionary
     # Many short entries may be numbers, which are quicker to convert in bulk.

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 from priorfit.errors import InvalidInput
@@ -28,7 +29,19 @@ class Layout:
     names: Row  # up to the last one that is not empty
     sample: list[Row]  # the first rows below the header that are not blank
 
-    @property
+    @cached_property
+    def decimal_columns(self) -> frozenset[int]:
+        """Those that start with plain decimals, and so are worth converting while parsing."""
+        mark = "," if self.mark == "," else "."
+        plain = re.compile(rf"-?\d*+[{mark}]?\d*+(?:[eE][+-]?\d+)?")
+        columns = enumerate(islice(zip(*self.sample[:20], strict=False), len(self.names)))
+        return frozenset(
+            place
+            for place, cells in columns
+            if self.mark != "?" and mark in "".join(cells) and all(map(plain.fullmatch, cells))
+        )
+
+    @cached_property
     def mark(self) -> FileMark:
         """Columns vote, so that one odd cell does not decide for the file."""
         votes: Counter[str | None] = Counter()
@@ -49,8 +62,9 @@ def find_layout(head: str) -> Layout:
     tables = [layout for layout in found if layout and len(layout.names) > 1]
     if tables:
         return max(tables, key=_agreement)
-    # One column. A semicolon leaves its decimal commas whole.
-    if single := _layout(head, ";" if ";" in head or "," not in _first_line(head) else ","):
+    # One column, perhaps with trailing separators. A tab leaves its decimal commas whole.
+    trailing = (separator for separator in _SEPARATORS if separator in _first_line(head))
+    if single := _layout(head, next(trailing, "\t")):
         return single
     raise InvalidInput("empty_table", "The file is empty. Send a header row and rows of data.")
 

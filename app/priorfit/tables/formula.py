@@ -29,7 +29,7 @@ MAX_LENGTH = 2_000_000
 _OPERAND_COST = 16  # in units of a token, or of a factor copied
 
 _TOKEN = re.compile(rf"`(?:[^`]|``)*+`|{BARE_NAME}|\d[\w.]*|\*\*|\S")
-_NAME = re.compile(rf"`.+`|{BARE_NAME}", re.DOTALL)
+_NAME = re.compile(rf"`.*`|{BARE_NAME}", re.DOTALL)
 _OPENS = re.compile(r"\s*\(")
 _FUNCTIONS = ("log", "C", "poly")
 _BACKTICKS = "Put backticks around a name that holds spaces or signs: `unit price`."

@@ -2,7 +2,7 @@
 
 import codecs
 import struct
-from collections.abc import Collection
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
@@ -44,6 +44,16 @@ class _Parts:
         elif self._fault is None:
             self._fault = replace(part, indices=(self.rows + part.indices[0],))
         self.rows += len(values)
+
+    def move_floats(self, cells: bytearray) -> bool:
+        """Hand over the column's values, if they are all floats."""
+        floats = (isinstance(part, np.ndarray) and part.dtype == float for part in self._parts)
+        if self._fault or not all(floats):
+            return False
+        for part in self._parts:
+            cells += part.tobytes()
+        self._parts = []
+        return True
 
     def column(self) -> Column:
         parts, self._parts = self._parts, []
@@ -94,12 +104,22 @@ def _data(data: Raw, limits: Limits) -> Table:
     fields = chunks.members(data, lambda count: check_size(0, count, limits))
     if not any(chunks.opener(raw) in b"[{" for _, raw in fields):
         return objects.from_columns(chunks.decode_all(fields), limits)
-    return _table([(name, _flat(name, raw, len(fields), limits)) for name, raw in fields])
+    return _table((name, _flat(name, raw, len(fields), limits)) for name, raw in fields)
 
 
-def _table(columns: Collection[tuple[str, _Parts]]) -> Table:
-    rows = common_length({name: parts.rows for name, parts in columns})
-    return Table(rows, by_name(columns), _Parts.column)
+def _table(columns: Iterable[tuple[str, _Parts]]) -> Table:
+    """Columns of floats move into one array as they come, so that they are not held twice."""
+    cells, width = bytearray(), 0
+    sources: list[tuple[str, int | _Parts]] = []
+    lengths: list[tuple[str, int]] = []
+    for name, parts in columns:
+        lengths.append((name, parts.rows))
+        moved = parts.move_floats(cells)
+        sources.append((name, width if moved else parts))
+        width += moved
+    rows = common_length(lengths)
+    block = np.frombuffer(cells).reshape(width, rows).T
+    return objects.MatrixTable(block, by_name(sources), _Parts.column)
 
 
 def _flat(name: str, array: Raw, width: int, limits: Limits) -> _Parts:
@@ -141,8 +161,10 @@ def _matrix(X: Raw, y: Raw | None, limits: Limits) -> Table:
     block = _block(X, len(target), limits)
     if block is None:
         return _table((_mixed_columns(X, len(target), limits) | target).items())
-    common_length({"X": len(block)} | {name: parts.rows for name, parts in target.items()})
-    return objects.MatrixTable(block, target, _Parts.column)
+    common_length([("X", len(block)), *((name, parts.rows) for name, parts in target.items())])
+    return objects.MatrixTable(
+        block, objects.feature_places(block.shape[1]) | target, _Parts.column
+    )
 
 
 def _block(X: Raw, other_columns: int, limits: Limits) -> Floats | None:
@@ -180,7 +202,7 @@ def _mixed_columns(X: Raw, other_columns: int, limits: Limits) -> dict[str, _Par
         columns = columns or [_Parts() for _ in range(width)]
         for parts, values in zip(columns, zip(*batch, strict=True), strict=True):
             parts.add(values)
-    return dict(zip(objects.feature_names(len(columns))[0], columns, strict=True))
+    return dict(zip(objects.feature_places(len(columns)), columns, strict=True))
 
 
 def _exact(floats: list[float]) -> Floats | None:

@@ -24,30 +24,35 @@ _SHAPES = 'Send columns, {"a": [1, 2], "y": [3, 4]}, or rows, [{"a": 1, "y": 3},
 
 
 class MatrixTable(Table):
-    """`X` as it came, so that a fit on all of it copies nothing."""
+    """Columns that lie side by side in one array, which a fit can then use without a copy.
+
+    `sources` holds every column: a place in the array, or something that `open_other` takes.
+    """
 
     def __init__(
-        self, X: NDArray[Any], others: Mapping[str, Any], open_other: Callable[[Any], Column]
+        self, X: NDArray[Any], sources: Mapping[str, Any], open_other: Callable[[Any], Column]
     ) -> None:
         def open_column(source: Any) -> Column:
             return Numbers(X[:, source]) if isinstance(source, int) else open_other(source)
 
         self._X = X
-        self._features, places = feature_names(X.shape[1])
-        super().__init__(len(X), {**places, **others}, open_column)
+        super().__init__(len(X), sources, open_column)
 
     def matrix(self, names: Sequence[str]) -> Floats:
-        if tuple(names) != self._features:
+        places = list(map(self._sources.get, names))
+        if set(map(type, places)) != {int}:
             return super().matrix(names)
-        contiguous = self._X.flags.c_contiguous or self._X.flags.f_contiguous
-        return np.asarray(self._X, np.float64, order="K" if contiguous else "C")
+        start = places[0] or 0
+        if places != list(range(start, start + len(places))):
+            return super().matrix(names)
+        X = self._X[:, start : start + len(places)]
+        return np.asarray(X, np.float64, order="K" if X.flags.forc else "C")
 
 
 @lru_cache(maxsize=4)
-def feature_names(width: int) -> tuple[tuple[str, ...], dict[str, Any]]:
-    """The names of X's columns, and the place of each."""
-    places = {f"x{place}": place for place in range(width)}
-    return tuple(places), places
+def feature_places(width: int) -> dict[str, Any]:
+    """The names of X's columns, with the place of each."""
+    return {f"x{place}": place for place in range(width)}
 
 
 def from_data(data: Any, limits: Limits) -> Table:
@@ -72,21 +77,24 @@ def from_matrix(X: Any, y: Any, limits: Limits) -> Table:
         return from_columns(_frame_columns(X) + target, limits)
     if isinstance(X, list | tuple):
         return from_columns(_matrix_columns(X) + target, limits)
+    if hasattr(X, "toarray"):
+        check_size(X.shape[0], X.shape[-1], limits)
+        X = X.toarray()
     X = X if isinstance(X, np.ma.MaskedArray) else np.asarray(X)
     if X.ndim not in (1, 2):
-        raise bad_table("/X", "X must be a dense array of rows by columns, or one flat column.")
+        raise bad_table("/X", "X must be an array of rows by columns, or one flat column.")
     X = X[:, None] if X.ndim == 1 else X
     check_size(len(X), X.shape[1] + len(target), limits)
     if X.dtype.kind not in "biuf" or isinstance(X, np.ma.MaskedArray):
-        return from_columns([*zip(feature_names(X.shape[1])[0], X.T, strict=True), *target], limits)
-    common_length({"X": len(X)} | {name: _length(name, values) for name, values in target})
-    return MatrixTable(X, dict(target), column)
+        return from_columns([*zip(feature_places(X.shape[1]), X.T, strict=True), *target], limits)
+    common_length([("X", len(X)), *((name, _length(name, values)) for name, values in target)])
+    return MatrixTable(X, feature_places(X.shape[1]) | dict(target), column)
 
 
 def from_columns(columns: Sequence[tuple[Any, Any]], limits: Limits) -> Table:
     if columns and all(value is None or isinstance(value, _SCALARS) for _, value in columns):
         columns = [(name, [value]) for name, value in columns]
-    rows = common_length({str(name): _length(name, values) for name, values in columns})
+    rows = common_length([(str(name), _length(name, values)) for name, values in columns])
     check_size(rows, len(columns), limits)
     return Table(rows, by_name(columns), column)
 
@@ -169,7 +177,7 @@ def _matrix_columns(X: Sequence[Any]) -> list[tuple[Any, Any]]:
     if not X or not _is_sequence(X[0]):
         return [("x0", X)]
     check_widths(X, len(X[0]), 0)
-    return list(zip(feature_names(len(X[0]))[0], zip(*X, strict=True), strict=True))
+    return list(zip(feature_places(len(X[0])), zip(*X, strict=True), strict=True))
 
 
 def _is_frame(data: Any) -> bool:

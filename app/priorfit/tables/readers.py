@@ -98,7 +98,7 @@ def from_query(pairs: list[tuple[str, str]]) -> Table:
         columns.setdefault(clean_text(name), []).append(cell)
     if len(columns) == len(pairs):
         return _QueryTable(min(len(pairs), 1), columns, Text.of)
-    rows = common_length({name: len(cells) for name, cells in columns.items()})
+    rows = common_length([(name, len(cells)) for name, cells in columns.items()])
     return _QueryTable(rows, columns, Text.of)
 
 

@@ -133,10 +133,10 @@ def by_name(columns: Iterable[tuple[object, Any]]) -> dict[str, Any]:
     return sources
 
 
-def common_length(lengths: Mapping[str, int]) -> int:
+def common_length(lengths: Sequence[tuple[str, int]]) -> int:
     """The number of rows, on which all columns must agree."""
-    first, rows = next(iter(lengths.items()), ("", 0))
-    for name, length in lengths.items():
+    first, rows = lengths[0] if lengths else ("", 0)
+    for name, length in lengths:
         if length != rows:
             detail = (
                 f"Column {excerpt(name)} has {length:,} values but {excerpt(first)} has {rows:,}. "
