@@ -70,12 +70,12 @@ def _guard(settings: Settings) -> Middleware:
 @asynccontextmanager
 async def _lifespan(first_worker: Worker | None, app: FastAPI) -> AsyncIterator[None]:
     settings: Settings = app.state.settings
-    app.state.pool = Pool(settings)
+    app.state.pool = pool = Pool(settings)
     async with (
-        open_store(settings.store, cache_bytes=settings.cache_bytes) as app.state.store,
-        app.state.pool.running(first_worker or Worker()),
+        open_store(settings.store, settings.cache_bytes, pool.predictions.run) as app.state.store,
+        pool.running(first_worker or Worker()),
     ):
-        warm_server(await app.state.pool.fits.run(sample_model))
+        warm_server(await pool.fits.run(sample_model))
         sampler = asyncio.create_task(metrics.keep_sampling(app.state))
         gc.freeze()  # A full collection of all that is imported would stop the loop for 0.1 s.
         yield

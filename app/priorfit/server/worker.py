@@ -16,6 +16,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 from priorfit.errors import PriorfitError, TooLarge, Unavailable
@@ -24,7 +25,6 @@ from priorfit.server.upload import Upload
 
 T = TypeVar("T")
 
-# When cores are short, the server's predictions go first.
 _NICENESS = 5
 
 
@@ -112,7 +112,6 @@ def _work(channel: socket.socket) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     _die_with_server()
-    os.nice(_NICENESS)
     configure_logs()
     sys.meta_path.insert(0, WithoutPandas())
 
@@ -120,6 +119,7 @@ def _work(channel: socket.socket) -> None:
 
     warm_worker()
     gc.freeze()
+    _lower_priority()
     with suppress(ConnectionError, EOFError):
         while True:
             _do_one_job(channel)
@@ -145,6 +145,14 @@ def _outcome(job: Callable[[], object]) -> object:
     except Exception:
         logger.exception("A job failed")
         return internal_error()
+
+
+def _lower_priority() -> None:
+    """When cores are short, the server's predictions go first. Linux keeps one for each thread."""
+    niceness = os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS
+    for thread in [0, *(int(task.name) for task in Path("/proc/self/task").glob("*"))]:
+        with suppress(ProcessLookupError):
+            os.setpriority(os.PRIO_PROCESS, thread, niceness)
 
 
 def _die_with_server() -> None:
