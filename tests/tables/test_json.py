@@ -13,8 +13,9 @@ from priorfit.tables.readers import from_python, read_json, read_table
 
 
 def read(body, limits=DEFAULT_LIMITS):
+    """Padded, since a small body takes a shortcut, which has a test of its own."""
     body = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return read_json(body, limits)[0]
+    return read_json(body.ljust(3000), limits)[0]
 
 
 def shapes(rows):
@@ -169,11 +170,27 @@ ANY_JSON = st.recursive(
 )
 
 
-@settings(max_examples=400)
-@given(st.dictionaries(st.sampled_from(["data", "X", "y"]), ANY_JSON, max_size=2))
-def test_any_json_is_read_or_refused(contents, body):
+FLAT = st.lists(st.sampled_from([1, 2.5, None, True, "1", "1_0", "a:", 10**400]), max_size=2)
+TABLES = (
+    st.lists(FLAT, max_size=2) | FLAT | st.dictionaries(st.sampled_from(["a", "a ", "b"]), FLAT)
+)
+
+
+def outcome(make):
     try:
-        table = read(body)
-        assert {len(values) for values in contents(table).values()} <= {table.rows}
+        table = make()
+        return all_labels(table), table.rows, repr(table.matrix(table.names).tolist())
     except PriorfitError as error:
-        assert error.status == 422  # noqa: PT017
+        return error.status, error.detail
+
+
+@settings(max_examples=600)
+@given(st.dictionaries(st.sampled_from(["data", "X", "y"]), TABLES | ANY_JSON, max_size=2))
+def test_any_json_is_read_or_refused_alike_whether_small_or_large(body):
+    small = json.dumps(body).encode()
+    assert outcome(lambda: read_json(small, DEFAULT_LIMITS)[0]) == outcome(lambda: read(body))
+
+
+@pytest.mark.parametrize("body", [b'{"X": [1], "X": [2]}', b'{"data": {"x": [1], "x": [2]}}'])
+def test_a_small_body_does_not_hide_a_repeated_key(refusal, body):
+    assert refusal(lambda: read_json(body, DEFAULT_LIMITS)[0]).status == 422

@@ -121,6 +121,7 @@ def test_kinds(values, kind):
         (["1.5 kg", "1.5 kg", "2 kg"], "not_a_number", 1),
         (["1_000", "1", "2"], "not_a_number", 1),
         (["north", "North", "north"], "ambiguous_label", 2),
+        (["east", "east", "East."], "ambiguous_label", 3),
         ([1, float("inf")], "not_finite", 2),
         (["a", b"b"], "bad_cell", 2),
         (["a", "\ud800"], "bad_cell", 2),

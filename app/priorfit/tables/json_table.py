@@ -18,12 +18,15 @@ from priorfit.limits import Limits
 from priorfit.tables import json_chunks as chunks
 from priorfit.tables import objects
 from priorfit.tables.columns import Column, Floats, Unusable
+from priorfit.tables.shortcuts import MatrixTable
 from priorfit.tables.spelling import excerpt
 from priorfit.tables.table import Table, by_name, check_size, common_length
 
+_OBJECT = msgspec.json.Decoder(dict[str, Any])
 _FLOATS = msgspec.json.Decoder(list[float])
 _FLOAT_ROWS = msgspec.json.Decoder(list[list[float]])
 _MAX_KEYS = 100
+_SMALL_BYTES = 2048
 _SHAPES = '{"data": {"x": [1, 2], "y": [3, 4]}}, {"data": [{"x": 1, "y": 3}, ..]} or X with y'
 
 
@@ -62,6 +65,8 @@ class _Parts:
 
 def read_json(body: bytes | memoryview, limits: Limits) -> tuple[Table, dict[str, Any]]:
     """The table in a JSON request, and the options beside it."""
+    if len(body) <= _SMALL_BYTES and (small := _read_small(bytes(body), limits)):
+        return small
     view = memoryview(body)
     view = view[3:] if bytes(view[:3]) == codecs.BOM_UTF8 else view
     try:
@@ -71,6 +76,21 @@ def read_json(body: bytes | memoryview, limits: Limits) -> tuple[Table, dict[str
             return _read(memoryview(chunks.with_bare_words_respelled(view)), limits)
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise chunks.malformed(error) from None
+
+
+def _read_small(body: bytes, limits: Limits) -> tuple[Table, dict[str, Any]] | None:
+    """A body that is small and plainly right, decoded whole. All faults are left to `_read`."""
+    with suppress(msgspec.DecodeError, InvalidInput, RecursionError, TypeError, UnicodeError):
+        options = _OBJECT.decode(body)
+        # Each key has a colon, so one too many may mean a key that is given twice.
+        spare_colons = body.count(b":") - len(options)
+        data, X, y = options.pop("data", None), options.pop("X", None), options.pop("y", None)
+        if data is None and isinstance(X, list) and not spare_colons:
+            return objects.from_matrix(X, y, limits), options
+        rows = [data] if isinstance(data, dict) else data
+        if X is None and y is None and spare_colons == sum(map(len, rows)):
+            return objects.from_data(data, limits), options
+    return None
 
 
 def _read(body: memoryview, limits: Limits) -> tuple[Table, dict[str, Any]]:
@@ -119,7 +139,7 @@ def _table(columns: Iterable[tuple[str, _Parts]]) -> Table:
         width += moved
     rows = common_length(lengths)
     block = np.frombuffer(cells).reshape(width, rows).T
-    return objects.MatrixTable(block, by_name(sources), _Parts.column)
+    return MatrixTable(block, by_name(sources), _Parts.column)
 
 
 def _flat(name: str, array: Raw, width: int, limits: Limits) -> _Parts:
@@ -159,12 +179,10 @@ def _matrix(X: Raw, y: Raw | None, limits: Limits) -> Table:
     if chunks.opener(memoryview(X)[1:]) != b"[":
         return _table({"x0": _flat("X", X, 1 + len(target), limits), **target}.items())
     block = _block(X, len(target), limits)
-    if block is None:
+    if block is None or not block.size:
         return _table((_mixed_columns(X, len(target), limits) | target).items())
     common_length([("X", len(block)), *((name, parts.rows) for name, parts in target.items())])
-    return objects.MatrixTable(
-        block, objects.feature_places(block.shape[1]) | target, _Parts.column
-    )
+    return MatrixTable(block, objects.feature_places(block.shape[1]) | target, _Parts.column)
 
 
 def _block(X: Raw, other_columns: int, limits: Limits) -> Floats | None:

@@ -1,7 +1,7 @@
 """Tables from Python objects: dicts, records, NumPy arrays and data frames."""
 
 import datetime
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
@@ -11,42 +11,18 @@ from types import NoneType
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from priorfit.errors import Fault, InvalidInput, bad_option
 from priorfit.limits import Limits
-from priorfit.tables.columns import Column, Floats, Numbers, Unusable
+from priorfit.tables.columns import Column, Numbers, Unusable
+from priorfit.tables.shortcuts import MatrixTable, ShortTable
 from priorfit.tables.table import Table, by_name, check_size, common_length
+from priorfit.tables.text import Text
 
 EXACT_INTEGERS = 2.0**53
-_SCALARS = (str, Real, Decimal, np.bool_, np.datetime64, datetime.date, datetime.time)
+_FEW_ROWS = 16
+_SCALARS = (str, float, int, Real, Decimal, np.bool_, np.datetime64, datetime.date, datetime.time)
 _SHAPES = 'Send columns, {"a": [1, 2], "y": [3, 4]}, or rows, [{"a": 1, "y": 3}, ..].'
-
-
-class MatrixTable(Table):
-    """Columns that lie side by side in one array, which a fit can then use without a copy.
-
-    `sources` holds every column: a place in the array, or something that `open_other` takes.
-    """
-
-    def __init__(
-        self, X: NDArray[Any], sources: Mapping[str, Any], open_other: Callable[[Any], Column]
-    ) -> None:
-        def open_column(source: Any) -> Column:
-            return Numbers(X[:, source]) if isinstance(source, int) else open_other(source)
-
-        self._X = X
-        super().__init__(len(X), sources, open_column)
-
-    def matrix(self, names: Sequence[str]) -> Floats:
-        places = list(map(self._sources.get, names))
-        if set(map(type, places)) != {int}:
-            return super().matrix(names)
-        start = places[0] or 0
-        if places != list(range(start, start + len(places))):
-            return super().matrix(names)
-        X = self._X[:, start : start + len(places)]
-        return np.asarray(X, np.float64, order="K" if X.flags.forc else "C")
 
 
 @lru_cache(maxsize=4)
@@ -96,11 +72,14 @@ def from_columns(columns: Sequence[tuple[Any, Any]], limits: Limits) -> Table:
         columns = [(name, [value]) for name, value in columns]
     rows = common_length([(str(name), _length(name, values)) for name, values in columns])
     check_size(rows, len(columns), limits)
-    return Table(rows, by_name(columns), column)
+    short = rows <= _FEW_ROWS and {type(values) for _, values in columns} <= {list, tuple}
+    return (ShortTable if short else Table)(rows, by_name(columns), column)
 
 
 def column(values: Any) -> Column:
     """The column for a list, an array or a series."""
+    if _is_short_text(values):
+        return Text.of(values)
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
     dtype = getattr(values, "dtype", None)
@@ -150,7 +129,7 @@ def join(parts: list[Any]) -> Column:
 def record_names(rows: Sequence[Any], rows_before: int) -> list[Any]:
     """Every name that some row has, in order of appearance."""
     for number, row in enumerate(rows, rows_before + 1):
-        if not isinstance(row, Mapping):
+        if not isinstance(row, (dict, Mapping)):
             detail = f"Row {number} has no column names. {_SHAPES} Unnamed rows go in X."
             raise InvalidInput("bad_table", detail, [Fault(detail=detail, row=number)])
     return list(dict.fromkeys(chain.from_iterable(rows)))
@@ -180,6 +159,11 @@ def _matrix_columns(X: Sequence[Any]) -> list[tuple[Any, Any]]:
     return list(zip(feature_places(len(X[0])), zip(*X, strict=True), strict=True))
 
 
+def _is_short_text(values: Any) -> bool:
+    few = isinstance(values, list | tuple) and len(values) <= _FEW_ROWS
+    return few and all(type(value) is str and value.isprintable() for value in values)
+
+
 def _is_frame(data: Any) -> bool:
     return hasattr(type(data), "columns")
 
@@ -201,7 +185,7 @@ def _flat(y: Any) -> Any:
 
 
 def _is_sequence(values: Any) -> bool:
-    if isinstance(values, list):
+    if isinstance(values, (list, tuple)):
         return True
     unordered = isinstance(values, str | bytes | Mapping | set | frozenset)
     return not unordered and hasattr(values, "__len__") and getattr(values, "ndim", 1) == 1

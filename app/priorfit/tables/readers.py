@@ -7,8 +7,6 @@ import io
 import mmap
 import os
 import re
-from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +15,8 @@ import numpy as np
 from priorfit.errors import InvalidInput, UnsupportedMedia
 from priorfit.limits import DEFAULT_LIMITS, Limits
 from priorfit.tables import json_table, objects
-from priorfit.tables.columns import Floats
 from priorfit.tables.labels import clean_text
+from priorfit.tables.shortcuts import ShortTable
 from priorfit.tables.spelling import excerpt
 from priorfit.tables.table import Table, common_length
 from priorfit.tables.text import Text
@@ -97,21 +95,9 @@ def from_query(pairs: list[tuple[str, str]]) -> Table:
     for name, cell in pairs:
         columns.setdefault(clean_text(name), []).append(cell)
     if len(columns) == len(pairs):
-        return _QueryTable(min(len(pairs), 1), columns, Text.of)
+        return ShortTable(min(len(pairs), 1), columns, Text.of)
     rows = common_length([(name, len(cells)) for name, cells in columns.items()])
-    return _QueryTable(rows, columns, Text.of)
-
-
-class _QueryTable(Table):
-    """Plain numbers go straight to a matrix, as one prediction has no time for more."""
-
-    def matrix(self, names: Sequence[str]) -> Floats:
-        with suppress(KeyError, ValueError):
-            cells = [cell for name in names for cell in self._sources[name]]
-            # Python's float also takes 1_000 and other scripts' digits, which a file may not hold.
-            if (joined := "".join(cells)).isascii() and "_" not in joined:
-                return np.array(list(map(float, cells))).reshape(len(names), self.rows).T
-        return super().matrix(names)
+    return ShortTable(rows, columns, Text.of)
 
 
 def _view(body: Body) -> memoryview:

@@ -1,6 +1,7 @@
 """What a column of text means. Each distinct cell is read once."""
 
 import math
+import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, Literal, Self
@@ -161,16 +162,20 @@ class Text:
         usual: dict[str, str] = {}
         for place in np.argsort(-self._counts, kind="stable").tolist():
             label = canonical_label(cell := self._cells[place])
-            if (twin := usual.setdefault(label.casefold(), label)) != label:
+            if (twin := usual.setdefault(_folded(label), label)) != label:
                 raise BadCells(
                     "ambiguous_label",
                     self._rows_of({cell}),
-                    f"{excerpt(label)} and {excerpt(twin)} differ only in case. Spell them "
+                    f"{excerpt(label)} and {excerpt(twin)} differ only in case or form. Spell them "
                     "alike, or wrap the column in C() if they are different categories.",
                 )
 
     def _rows_of(self, cells: set[str]) -> NDArray[np.intp]:
         return np.flatnonzero(np.array([cell in cells for cell in self._cells]).take(self._codes))
+
+
+def _folded(label: str) -> str:
+    return unicodedata.normalize("NFKC", label).casefold().rstrip(".") or label
 
 
 def _is_numeric(cell: str) -> bool:

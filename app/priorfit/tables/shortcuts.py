@@ -1,0 +1,53 @@
+"""Tables that can give a matrix without going column by column."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from priorfit.tables.columns import Column, Floats, Numbers
+from priorfit.tables.table import Table
+
+
+class MatrixTable(Table):
+    """Columns that lie side by side in one array, which a fit can then use without a copy.
+
+    `sources` holds every column: a place in the array, or something that `open_other` takes.
+    """
+
+    def __init__(
+        self, X: NDArray[Any], sources: Mapping[str, Any], open_other: Callable[[Any], Column]
+    ) -> None:
+        def open_column(source: Any) -> Column:
+            return Numbers(X[:, source]) if isinstance(source, int) else open_other(source)
+
+        self._X = X
+        super().__init__(len(X), sources, open_column)
+
+    def matrix(self, names: Sequence[str]) -> Floats:
+        places = list(map(self._sources.get, names))
+        if set(map(type, places)) != {int}:
+            return super().matrix(names)
+        start = places[0] or 0
+        if places != list(range(start, start + len(places))):
+            return super().matrix(names)
+        X = self._X[:, start : start + len(places)]
+        return np.asarray(X, np.float64, order="K" if X.flags.forc else "C")
+
+
+class ShortTable(Table):
+    """A few rows in lists. Plain numbers skip the columns: one prediction has no time for them."""
+
+    def matrix(self, names: Sequence[str]) -> Floats:
+        with suppress(KeyError, TypeError, ValueError, OverflowError):
+            cells = [cell for name in names for cell in self._sources[name]]
+            if set(map(type, cells)) <= {float, int} or _is_plain("".join(cells)):
+                return np.array(list(map(float, cells))).reshape(len(names), self.rows).T
+        return super().matrix(names)
+
+
+def _is_plain(text: str) -> bool:
+    """Python's float also takes 1_000 and other scripts' digits, which a file may not hold."""
+    return text.isascii() and "_" not in text
