@@ -1,0 +1,253 @@
+"""`priorfit.fit(.., posterior=False)` against the fastest peer, at equal accuracy."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, partial
+from itertools import product
+from statistics import geometric_mean
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks import measure
+from benchmarks.contenders import LIBRARIES, Setting, attempt, load, our_ways, syrk_ways
+from benchmarks.environments import Worker
+from benchmarks.measure import Run, Timing, megabytes, milliseconds, print_row, timed, verdict
+from benchmarks.workloads import FOLDS, WORKLOADS, Answer, Case, Workload, generate, objective
+from priorfit.core.folds import shuffled
+
+CORES = len(os.sched_getaffinity(0))
+ACCURACY = 1e-6
+TOLERANCES = [10.0**-digits for digits in range(1, 10)]
+BUDGET_SECONDS = 0.6
+HOPELESS = 2.5  # a way that is this many times slower than another peer's gets no more tries
+MEAN_TARGET, SYRK_TARGET, COPIES_TARGET, GROWTH_TARGET = 4, 1.5, 1, 12
+
+
+class Entry(NamedTuple):
+    library: str
+    setting: Setting
+    timing: Timing
+    gap: float
+
+    @property
+    def rank(self) -> tuple[bool, float]:
+        return not self.gap <= ACCURACY, self.timing.seconds
+
+
+def fit_ours(case: Case, budget: float) -> Timing:
+    return timed(partial(our_ways(case, CORES)["default"], 0), budget)
+
+
+def answer_of(case: Case, model: dict) -> Answer:
+    intercept, *rest = model["coefficients"].values()
+    strength = rest[0]["prior"]["lambda"] if case.workload.tuning else case.strength
+    return Answer(intercept["estimate"], np.array([row["estimate"] for row in rest]), strength)
+
+
+class Race:
+    """One case, fitted by us and then by each peer at the fastest settings that are accurate."""
+
+    def __init__(self, case: Case, workers: Callable[[str], Worker], verbose: bool) -> None:
+        self.case, self.workers, self.verbose = case, workers, verbose
+        fit_ours(case, 0)
+        self.ours = fit_ours(case, BUDGET_SECONDS)
+        model = self.ours.result.to_dict()
+        self.answer = answer_of(case, model)
+        self.best = {self.answer.strength: objective(case, self.answer)}
+        self.entries: list[Entry] = []
+        if "cv" in model:
+            case.grid = np.array([point["lambda"] for point in model["cv"]["path"]])
+            classes = case.y if case.workload.family == "binomial" else None
+            case.folds = shuffled(len(case.y), FOLDS, 0, classes).labels
+
+    def gap(self, answer: Answer) -> float:
+        """How far the objective is above the best that anyone reached at the same strength."""
+        known = [at for at in self.best if np.isclose(at, answer.strength, rtol=1e-9, atol=0)]
+        strength = known[0] if known else answer.strength
+        if not known:
+            stated = Case(
+                replace(self.case.workload, tuning=None), self.case.X, self.case.y, strength
+            )
+            model = fit_ours(stated, 0).result.to_dict()
+            self.best[strength] = objective(stated, answer_of(stated, model))
+        value = objective(self.case, answer._replace(strength=strength))
+        self.best[strength] = min(self.best[strength], value)
+        return value / self.best[strength] - 1
+
+    def enter(self, library: str) -> None:
+        tried = [
+            self._loosest(library, way)
+            for way in self.workers(library).call(load, self.case, library)
+        ]
+        if not tried:
+            return
+        best = min(tried, key=lambda entry: entry.rank)
+        if not self._hopeless(best):
+            others = {
+                best.setting._replace(order=order, threads=threads)
+                for order, threads in product("FC", [1, None])
+            }
+            tried += [self._try(library, setting) for setting in others - {best.setting}]
+            best = min(tried, key=lambda entry: entry.rank)
+            again = self._try(library, best.setting, BUDGET_SECONDS)
+            best = min(best, again, key=lambda entry: entry.rank)
+        self.entries = sorted([*self.entries, best], key=lambda entry: entry.rank)
+
+    def check_ours(self) -> float:
+        """Our gap, once the fastest peer has also had a go at a far tighter tolerance."""
+        if self.entries and not self.case.workload.tuning:
+            library, setting, *_ = self.entries[0]
+            self._try(library, setting._replace(tolerance=setting.tolerance / 1000))
+        return self.gap(self.answer)
+
+    def _loosest(self, library: str, way: str) -> Entry:
+        self._try(library, Setting(way, TOLERANCES[0]))  # imports and compiles
+        for tolerance in TOLERANCES:
+            entry = self._try(library, Setting(way, tolerance))
+            if entry.gap <= ACCURACY or self._hopeless(entry):
+                break
+        return entry
+
+    def _hopeless(self, entry: Entry) -> bool:
+        accurate = [other.timing.seconds for other in self.entries if other.gap <= ACCURACY]
+        return entry.timing.seconds > HOPELESS * min(accurate, default=np.inf)
+
+    def _try(self, library: str, setting: Setting, budget: float = 0) -> Entry:
+        timing = self.workers(library).call(attempt, library, setting, CORES, budget)
+        entry = Entry(library, setting, timing, self.gap(timing.result))
+        if self.verbose:
+            print(f"  {_describe(entry)}: {setting}, gap {entry.gap:.0e}", file=sys.stderr)
+        return entry
+
+
+def _describe(entry: Entry) -> str:
+    """A peer that was stopped short of the accuracy would need more than its time."""
+    return f"{entry.library} {'' if entry.gap <= ACCURACY else '>'}{milliseconds(entry.timing.seconds)}"
+
+
+def print_race(race: Race) -> float | None:
+    """Print the row, and return the ratio."""
+    workload, ours, gap = race.case.workload, race.ours, race.check_ours()
+    name, target = workload.name, f"{workload.target:g}×"
+    if race.case.grid is not None:
+        name += f", {len(race.case.grid)} strengths"
+    elif workload.penalty == "lasso":
+        name += f", {np.count_nonzero(race.answer.coefficients)} non-zero"
+    cells = [name, milliseconds(ours.seconds), megabytes(ours.extra_bytes)]
+    if not race.entries:
+        print_row(*cells, *[""] * 5, target, "")
+        return None
+    peer, *others = race.entries
+    ratio = peer.timing.seconds / ours.seconds
+    print_row(
+        *cells,
+        f"{_describe(peer)} ({peer.setting.way})",
+        megabytes(peer.timing.extra_bytes),
+        f"{gap:.0e}; {race.gap(peer.timing.result):.0e}",
+        ", ".join(map(_describe, others)),
+        f"{ratio:.2f}×",
+        target,
+        verdict(ratio >= workload.target and gap <= ACCURACY),
+    )
+    return ratio
+
+
+def scaling_rows(workload: Workload, seed: int) -> list[tuple[str, ...]]:
+    case, checks = generate(workload, seed), []
+    fit_ours(case, 0)
+    ours = fit_ours(case, BUDGET_SECONDS / 2)
+    if workload.beside_syrk:
+        ways = syrk_ways(case, CORES).values()
+        syrk = min(timed(partial(way, 0), BUDGET_SECONDS / 2).seconds for way in ways)
+        checks.append(
+            (f"time over one syrk ({milliseconds(syrk)} ms)", ours.seconds / syrk, SYRK_TARGET)
+        )
+    if workload.tenfold:
+        large = generate(replace(workload, rows=10 * workload.rows), seed)
+        timing = fit_ours(large, BUDGET_SECONDS)
+        checks.append(
+            (
+                f"time at 10× the rows ({milliseconds(timing.seconds)} ms)",
+                timing.seconds / ours.seconds,
+                GROWTH_TARGET,
+            )
+        )
+        copies = timing.extra_bytes / (8 * (large.X.size + large.y.size))
+        checks.append(
+            (
+                f"extra copies of that table ({megabytes(timing.extra_bytes)} MB)",
+                copies,
+                COPIES_TARGET,
+            )
+        )
+    return [
+        (workload.name, what, f"{value:.2f}", f"≤ {most}", verdict(value <= most))
+        for what, value, most in checks
+    ]
+
+
+def chosen(run: Run) -> list[Workload]:
+    return [workload for workload in WORKLOADS if run.wants(workload.name)]
+
+
+def race_peers(run: Run) -> None:
+    columns = "Workload|Ours, ms|MB|Fastest peer, ms|MB|Gap: ours; peer|Other peers, ms|Ratio|Target|Result"
+    measure.print_header("Solvers", *columns.split("|"))
+    ratios, notes = [], []
+    with ExitStack() as stack:
+        start = cache(lambda environment: stack.enter_context(Worker(environment)))
+
+        def workers(library: str) -> Worker:
+            return start("adelie" if library == "adelie" else "solvers")
+
+        for workload in chosen(run):
+            race = Race(generate(workload, run.seed), workers, run.verbose)
+            for library in LIBRARIES if run.peers else []:
+                if run.slow_peers or library not in workload.slow:
+                    race.enter(library)
+            if (ratio := print_race(race)) and workload.in_mean:
+                ratios.append(ratio)
+        if ratios:
+            mean = geometric_mean(ratios)
+            print_row(
+                f"**Geometric mean of {len(ratios)}**",
+                *[""] * 6,
+                f"{mean:.2f}×",
+                f"{MEAN_TARGET}×",
+                verdict(mean >= MEAN_TARGET),
+            )
+            notes += _method(run)
+            notes.append(
+                f"adelie brings its own BLAS: {workers('adelie').call(measure.blas_kernels)}."
+            )
+    measure.print_notes(notes)
+
+
+def _method(run: Run) -> list[str]:
+    notes = [
+        "Each time is the best of repeated warm calls. MB is the rise of peak memory in one call.",
+        "A gap is the objective's relative excess over the best found. Each peer gets its fastest "
+        f"solver, memory order and thread count, at the loosest tolerance with a gap of {ACCURACY:g} "
+        "at most. priorfit gets its defaults and a row-major array.",
+        "Searches share their folds and strengths; their gap is that of the final fit.",
+        "`>` marks a peer that was stopped, or ended, short of that accuracy.",
+    ]
+    skipped = [
+        f"{w.name}: {', '.join(w.slow)}" for w in chosen(run) if w.slow and not run.slow_peers
+    ]
+    if skipped:
+        notes.append(f"Far slower, and run only with `--slow-peers`: {'; '.join(skipped)}.")
+    return notes
+
+
+def check_scaling(run: Run) -> None:
+    measure.print_header("Scaling", "Workload", "Measure", "Value", "Target", "Result")
+    for workload in chosen(run):
+        if workload.tenfold:
+            for row in scaling_rows(workload, run.seed):
+                print_row(*row)
+    measure.print_notes(["A copy is 8 bytes a cell. Growth counts as linear up to 12 times."])
