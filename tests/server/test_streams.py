@@ -36,14 +36,14 @@ def event_lines(pairs):
 
 @contextmanager
 def open_stream(service, coin):
-    """Gives a function that sends a chunk. The connection is cut on leaving."""
+    """Gives a function that sends a chunk, and the connection, which is cut on leaving."""
     with socket.create_connection(("127.0.0.1", service.port)) as connection:
         connection.sendall(
             f"POST /beta/update?id={coin} HTTP/1.1\r\nHost: localhost\r\n"
             f"Idempotency-Key: {coin}\r\nContent-Type: {NDJSON}\r\n"
             "Transfer-Encoding: chunked\r\n\r\n".encode()
         )
-        yield lambda chunk: connection.sendall(b"%x\r\n%s\r\n" % (len(chunk), chunk))
+        yield lambda chunk: connection.sendall(b"%x\r\n%s\r\n" % (len(chunk), chunk)), connection
 
 
 def conversation(service, query=""):
@@ -100,7 +100,7 @@ def test_a_bad_first_line_creates_nothing(http, coin):
 
 
 def test_an_open_stream_is_visible_and_a_cut_one_resumes(service, http, coin):
-    with open_stream(service, coin) as send:
+    with open_stream(service, coin) as (send, _):
         send(b"H\nH\nhe")
         wait_until(lambda: counts(http, coin) == (2, 0))
         send(b"ads\nT\nt")
@@ -111,6 +111,16 @@ def test_an_open_stream_is_visible_and_a_cut_one_resumes(service, http, coin):
     stream(http, b"H\n", id=coin)
     assert stream(http, whole, key=coin, id=coin) == first
     assert counts(http, coin) == (5, 2)
+    assert "Traceback" not in service.log
+
+
+def test_a_stream_that_outlasts_the_service_is_told_to_come_again(start_service, coin):
+    service = start_service(drain_seconds=1, fit_workers=1)
+    with open_stream(service, coin) as (send, connection):
+        send(b"H\n")
+        wait_until(lambda: counts(service.http, coin) == (1, 0))
+        service.stop()
+        assert connection.recv(12) == b"HTTP/1.1 503"
     assert "Traceback" not in service.log
 
 

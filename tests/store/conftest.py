@@ -26,7 +26,7 @@ def location(request, tmp_path):
     """A new, empty store. Every test that uses it runs on both databases."""
     if request.param == "sqlite":
         return str(tmp_path / "store.db")
-    return request.getfixturevalue("cluster").new_database()
+    return request.getfixturevalue("cluster").new_schema()
 
 
 @pytest.fixture

@@ -41,6 +41,7 @@ class Cluster:
             settings.write(
                 f"port = {self.port}\nlisten_addresses = '127.0.0.1'\n"
                 "unix_socket_directories = ''\n"
+                "fsync = off\n"  # The server is crashed, but the machine never is.
             )
         self.start()
         return self
@@ -63,6 +64,12 @@ class Cluster:
         name = f"test_{secrets.token_hex(4)}"
         execute(self.url(), f"CREATE DATABASE {name}")
         return self.url(name)
+
+    def new_schema(self):
+        """As empty as a new database, and much quicker to make and to remove."""
+        name = f"test_{secrets.token_hex(4)}"
+        execute(self.url(), f"CREATE SCHEMA {name}")
+        return f"{self.url()}?options=-csearch_path%3D{name}"
 
     def _run(self, program, *arguments):
         command = [self._binaries / program, "--pgdata=data", *arguments]

@@ -57,7 +57,8 @@ class Arms(NamedTuple):
         """Where the mass ends, below (−1) or above (1) the peak."""
         offsets = direction * self.scale * 1.25 ** np.arange(160)
         first = np.argmax(self.log_density(offsets) < NEGLIGIBLE, axis=1, keepdims=True)
-        return self.peak + np.take_along_axis(offsets, first, axis=1)
+        reach: Array = np.take_along_axis(offsets, first, axis=1)
+        return self.peak + reach
 
 
 def compare(alpha: Array, beta: Array) -> Comparison:

@@ -10,6 +10,7 @@ from typing import Any
 from starlette.requests import Request
 
 from priorfit.errors import InvalidInput
+from priorfit.server.routing import query_pairs
 from priorfit.store import Claim
 
 KEY = re.compile(r"[ -~]{1,255}")
@@ -44,7 +45,7 @@ async def claim_of(
         digest = await asyncio.to_thread(_hash, content)
     else:
         digest = _hash(content)
-    options = sorted([*request.query_params.multi_items(), *fields])
+    options = sorted([*query_pairs(request), *fields])
     described = ascii((request.method, request.scope["path"], options, digest))
     return Claim(key, _hash(described.encode()))
 

@@ -1,5 +1,6 @@
 """Flips that keep coming: the lines of an NDJSON body, or the messages of a WebSocket."""
 
+import asyncio
 import hashlib
 import json
 from collections.abc import Awaitable, Callable
@@ -9,7 +10,7 @@ from functools import partial
 import msgspec
 from fastapi import Request, WebSocket, WebSocketDisconnect
 
-from priorfit.errors import InvalidInput, PriorfitError, TooLarge
+from priorfit.errors import InvalidInput, PriorfitError, TooLarge, Unavailable
 from priorfit.schemas.counts import CoinOptions
 from priorfit.schemas.counts_flips import Flips, read_lines, read_message
 from priorfit.server.coins_write import coin_write
@@ -131,6 +132,9 @@ async def count_stream(request: Request) -> bytes:
             async for lines in batches:
                 await counter.count(lines)
         return await counter.finish()
+    except asyncio.CancelledError:  # A stream can outlast any time given for draining.
+        detail = "The service is stopping. Send the stream again under its Idempotency-Key."
+        raise Unavailable("stopping", detail, **msgspec.structs.asdict(counter.totals)) from None
     except PriorfitError as error:
         error.extra |= msgspec.structs.asdict(counter.totals)
         raise

@@ -17,7 +17,7 @@ from priorfit.server.encoding import JSON
 from priorfit.server.idempotency import claim_of
 from priorfit.server.openapi import parameter, schema_of
 from priorfit.server.options import gather_options
-from priorfit.server.routing import media_type, read_body
+from priorfit.server.routing import media_type, query_pairs, read_body
 from priorfit.store import Store
 from priorfit.store.tallies import Kind, Write
 from priorfit.store.tally import Tally, add
@@ -50,7 +50,7 @@ async def update_from_json(
         raise _not_json(kind)
 
     def parse() -> tuple[str | None, Write]:
-        return interpret(gather_options(request.query_params.multi_items(), _json_object(body)))
+        return interpret(gather_options(query_pairs(request), _json_object(body)))
 
     tally_id, write = await off_loop_if_large(len(body), parse)
     if tally_id is None:
@@ -66,7 +66,7 @@ async def off_loop_if_large(size: int, parse: Callable[[], T]) -> T:
 
 
 def read_query(schema: type[Parsed], connection: HTTPConnection) -> Parsed:
-    return parse_options(schema, gather_options(connection.query_params.multi_items(), {}))
+    return parse_options(schema, gather_options(query_pairs(connection), {}))
 
 
 async def find(request: Request, kind: Kind) -> tuple[str, Tally]:
@@ -102,10 +102,10 @@ def _json_object(body: bytes) -> Options:
     try:
         options = msgspec.json.decode(body.removeprefix(BOM_UTF8) or b"{}")
     except NOT_JSON as error:
-        raise InvalidInput("invalid_json", f"The body is not valid JSON ({error}).") from None
+        raise InvalidInput("bad_json", f"The body is not valid JSON ({error}).") from None
     if not isinstance(options, dict):
         detail = 'The body must be an object, such as {"id": "a", "observations": [1, 0, 1]}.'
-        raise InvalidInput("invalid_json", detail)
+        raise InvalidInput("bad_json", detail)
     # Validation would otherwise report on each of a million keys.
     if any(
         isinstance(part, dict) and len(part) > MAX_SIDES for part in [options, *options.values()]

@@ -81,10 +81,12 @@ class Database:
         """Run a function as one transaction, and return its result once that is durable."""
         loop = asyncio.get_running_loop()
         try:
-            return await loop.run_in_executor(self._writer, self._transact, transaction)
+            result = await loop.run_in_executor(self._writer, self._transact, transaction)
         except self.backend.error as error:
             self.last_write_failed = True
             raise self._unavailable("written", error) from None
+        self._last_cause = ""
+        return result
 
     def _transact(self, transaction: Callable[[Connection], T]) -> T:
         self._execute(self.backend.begin)
