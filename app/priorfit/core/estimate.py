@@ -6,12 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from priorfit.core.arrays import Floats
 from priorfit.core.failures import NoAnswer, NotConverged
 from priorfit.core.newton import COSTLY_CURVATURE, Fit, Position, descend
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Bowl
-from priorfit.core.strengths import Goal, Solution, settle
+from priorfit.core.strengths import Goal, settle
 from priorfit.core.subsets import best_subset
 
 SAMPLE_SHARE = 16
@@ -50,11 +49,7 @@ def _same_objective(one: Fit, other: Fit) -> bool:
 
 def _fit_shape(problem: Problem, goal: Goal, before: Fit | None) -> Fit:
     """Alternate between the coefficients and the family's shape, if it has one."""
-
-    def solve(bowl: Bowl, start: Floats, last: Solution | None) -> Solution:
-        return settle(problem, bowl, goal, start, last)
-
-    run = partial(descend, problem, solve, quick=goal.quick)
+    run = partial(descend, problem, partial(settle, problem, goal), quick=goal.quick)
     fit = run(before.position, before.solution) if before else run(_first(problem, goal), None)
     for _ in range(MOST_ALTERNATIONS):
         family = fit.position.likelihood.family

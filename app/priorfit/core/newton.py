@@ -10,21 +10,24 @@ from priorfit.core.arrays import Floats
 from priorfit.core.failures import NotConverged, Separated, Unidentified
 from priorfit.core.gram import StoredGram
 from priorfit.core.likelihood import Likelihood
+from priorfit.core.penalty import Penalty
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Bowl, Quadratic
-from priorfit.core.strengths import Solution
+from priorfit.core.solver import minimize
+from priorfit.core.strengths import ROUGH, Solution
+from priorfit.core.strengths import TOLERANCE as FINE
 
 # The most that one coefficient's last step may move any row's predictor. The step is then taken,
 # which squares the error.
 TOLERANCE = 1e-7
 LARGE_TOLERANCE = 1e-5
 QUICK_TOLERANCE = 1e-3
-MOST_STEPS = 300
+PATIENCE, MOST_STEPS = 25, 300
 MOST_HALVINGS = 60
 # Multiplications in a curvature matrix, from which it pays to reuse one.
 COSTLY_CURVATURE = 2e7
 
-Solver = Callable[[Bowl, Floats, Solution | None], Solution]
+Solver = Callable[[Bowl, Floats, Solution | None, float], Solution]
 
 
 @dataclass(frozen=True)
@@ -65,28 +68,44 @@ def descend(
 ) -> Fit:
     """Solve, step and expand again, until the step that all the rows ask for is negligible."""
     if problem.likelihood.family.quadratic:
-        solution = solve(at.bowl, before.minimum.point if before else at.point, before)
+        solution = solve(at.bowl, before.minimum.point if before else at.point, before, FINE)
         return Fit(solution, at)
     matrix, basis = problem.likelihood.matrix, at.bowl.basis
     costly = matrix.rows * matrix.width**2 > COSTLY_CURVATURE and matrix.width > 12
     tolerance = QUICK_TOLERANCE if quick else LARGE_TOLERANCE if costly else TOLERANCE
-    last_drift = np.inf
+    drifts = [np.inf]
     for count in range(MOST_STEPS):
+        # The strengths need be no more exact than the quadratic that they are tuned on.
+        precision = min(max(drifts[-1] ** 2 / 100, FINE), ROUGH)
         try:
-            before = solution = solve(at.bowl, at.point, before)
+            before = solution = solve(at.bowl, at.point, before, precision)
         except Unidentified as failure:
             # These columns were independent until their rows' curvature vanished.
             raise Separated(failure.columns) if count else failure from None
         step = solution.minimum.point - at.point
         moves = np.abs(basis.apply(step)) * problem.extents
         drift = moves.max()
-        if (drift < tolerance or _is_rounding(at, step)) and (at.exact or quick):
+        arrived = drift < tolerance or (drift > drifts[-1] / 2 and _is_rounding(at, step))
+        if arrived and (quick or (at.exact and precision < TOLERANCE)):
             return Fit(solution, at)
         if count >= 6 and drift > 0.01:
             _check_separation(problem, at.likelihood, solution, step)
-        reuse = costly and drift < min(last_drift / 2, 2) and (quick or drift > 5 * tolerance)
-        at, last_drift = _search_line(at, solution, reuse), drift
+        if count >= PATIENCE and drift > max(drifts[-4:]) / 2:
+            # A coefficient on the edge of the face makes the tuned strengths jump back and forth.
+            solve = at_strengths_of(solution, solution.penalty)
+        reuse = costly and drift < min(drifts[-1] / 2, 2) and (quick or drift > 5 * tolerance)
+        at = _search_line(at, solution, reuse)
+        drifts.append(drift)
     raise NotConverged(np.flatnonzero(moves > 0.1 * drift))
+
+
+def at_strengths_of(solution: Solution, penalty: Penalty) -> Solver:
+    """A solver that tunes nothing."""
+
+    def solve(bowl: Bowl, start: Floats, last: Solution | None, tolerance: float) -> Solution:
+        return replace(solution, minimum=minimize(bowl, penalty, start, tolerance), penalty=penalty)
+
+    return solve
 
 
 def _is_rounding(at: Position, step: Floats) -> bool:
@@ -133,7 +152,7 @@ def _check_separation(
     penalty = solution.penalty
     unresisted = (penalty.ridge == 0) & (penalty.lasso == 0) & (penalty.tail_weight == 0)
     open_ended = np.isinf(np.where(step > 0, penalty.upper, penalty.lower))
-    direction = np.where(unresisted & open_ended, step, 0)
-    if direction.any() and likelihood.recedes(problem.coordinates.basis.apply(direction)):
-        sizes = np.abs(direction) * problem.extents
-        raise Separated(np.flatnonzero(sizes > 1e-4 * sizes.max()))
+    direction = problem.coordinates.basis.apply(np.where(unresisted & open_ended, step, 0))
+    if direction.any() and likelihood.recedes(direction):
+        sizes = np.abs(problem.structure.to_user.apply(direction)) * problem.extents
+        raise Separated(np.flatnonzero(sizes > 1e-4 * (np.abs(direction) * problem.extents).max()))

@@ -79,6 +79,7 @@ class Stack:
         self.toll, self.quota, self.stated, self.per_noise = fields[6:10]
         self.searched, self.evidence, self.standardized = fields[10:] > 0
         self.flat: Mask = ~fields[3:7].any(axis=0)
+        self.depends_on_noise = bool((self.per_noise + self.evidence + self.tail_df).any())
         unbounded = (self.lower == -np.inf) & (self.upper == np.inf)
         # Nothing was said about these coefficients, so they may absorb a change of basis.
         self.loose: Mask = unbounded & (self.flat | (self.evidence & (self.loc == 0)))

@@ -4,6 +4,7 @@ The penalty is not convex: a coefficient can have one minimum near `loc` and ano
 So the descent starts from both ends, and then tries each coefficient at its other minimum.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,37 +16,46 @@ from priorfit.core.penalty import Penalty
 from priorfit.core.quadratic import Bowl
 
 TOLERANCE = 1e-10
-QUICK_TOLERANCE = 1e-3
+ROUGH = 1e-3
 MOST_ROUNDS = 2_000
+HOPS_TRIED = 3
 
 
-def minimize(bowl: Bowl, penalty: Penalty, start: Floats, quick: bool = False) -> Minimum:
-    """The minimum of deviance + penalty. `quick` takes the one nearest `start`, roughly."""
-    if not penalty.tail_weight.any():
-        return minimize_convex(bowl, penalty, start)
-    if quick:
-        return _descend(bowl, penalty, start, QUICK_TOLERANCE)
+def search_modes(bowl: Bowl, penalty: Penalty, start: Floats) -> Floats:
+    """A point near the lowest minimum that can be found."""
     tightest = penalty.majorized(penalty.loc)
     faint = np.minimum(tightest.ridge - penalty.ridge, 1e-4 * bowl.diagonal + 1e-300)
     free_end = minimize_convex(bowl, replace(tightest, ridge=penalty.ridge + faint), start).point
-    ends = [_descend(bowl, penalty, end, QUICK_TOLERANCE) for end in (penalty.loc, free_end)]
-    best = min(ends, key=lambda end: _objective(end, penalty))
-    for _ in range(len(start)):
-        if (hop := _best_hop(best, penalty)) is None:
-            break
-        landed = _descend(bowl, penalty, hop, QUICK_TOLERANCE)
-        if _objective(landed, penalty) >= _objective(best, penalty):
-            break
-        best = landed
-    return _descend(bowl, penalty, best.point, TOLERANCE)
+    distinct: list[Minimum] = []
+    for end in (penalty.loc, free_end, start):
+        found = minimize(bowl, penalty, end, ROUGH)
+        if not any(np.allclose(found.penalty.ridge, o.penalty.ridge, 0.1, 0) for o in distinct):
+            distinct.append(found)
+    hopped = [_hop_down(minimum, penalty) for minimum in distinct]
+    return min(hopped, key=lambda minimum: _objective(minimum, penalty)).point
+
+
+def _hop_down(best: Minimum, penalty: Penalty) -> Minimum:
+    least_gain = 1e-4 * penalty.tail_weight.max()
+    while True:
+        landings = (minimize(best.bowl, penalty, hop, ROUGH) for hop in _hops(best, penalty))
+        wanted = _objective(best, penalty) - least_gain
+        if not (better := next((m for m in landings if _objective(m, penalty) < wanted), None)):
+            return best
+        best = better
 
 
 def _objective(minimum: Minimum, penalty: Penalty) -> float:
     return minimum.deviance + penalty.value(minimum.point)
 
 
-def _descend(bowl: Bowl, penalty: Penalty, point: Floats, tolerance: float) -> Minimum:
-    """Reweight until the weights stand still, sped up by SQUAREM (Varadhan and Roland 2008)."""
+def minimize(bowl: Bowl, penalty: Penalty, point: Floats, tolerance: float = TOLERANCE) -> Minimum:
+    """The minimum of deviance + penalty that lies downhill from `point`.
+
+    Tails are reweighted until the weights stand still, with SQUAREM (Varadhan and Roland 2008).
+    """
+    if not penalty.tail_weight.any():
+        return minimize_convex(bowl, penalty, point)
 
     def reweighted(at: Floats) -> Minimum:
         return minimize_convex(bowl, penalty.majorized(at), at)
@@ -68,8 +78,8 @@ def _descend(bowl: Bowl, penalty: Penalty, point: Floats, tolerance: float) -> M
     raise NotConverged(np.flatnonzero(unsettled))
 
 
-def _best_hop(minimum: Minimum, penalty: Penalty) -> Floats | None:
-    """The point with one coefficient moved to its other minimum, if the rest allow that a gain."""
+def _hops(minimum: Minimum, penalty: Penalty) -> Iterator[Floats]:
+    """The point with one coefficient moved to its other minimum, most promising first."""
     face, point = minimum.face, minimum.point
     weight, width = penalty.tail_weight[face], penalty.tail_width[face]
     gap, own = (point - penalty.loc)[face], minimum.penalty.ridge[face]
@@ -85,11 +95,11 @@ def _best_hop(minimum: Minimum, penalty: Penalty) -> Floats | None:
     )
     rise = curvature * (trials - gap) * (trials + gap - 2 * target)
     rise += weight * np.log((width + trials**2) / (width + gap**2))
-    far = np.abs(trials - gap) > 0.1 * np.abs(gap)
-    gains = np.where(far & (weight > 0), -rise / weight, 0)
-    if not gains.max(initial=0) > 1e-6:
-        return None
-    end, place = np.unravel_index(np.argmax(gains), gains.shape)
-    hop = point.copy()
-    hop[face[place]] += trials[end, place] - gap[place]
-    return hop
+    far = np.abs(np.log((width + trials**2) / (width + gap**2))) > 0.3
+    costs = np.where(far & (weight > 0), rise / weight, np.inf)
+    ends = costs.argmin(axis=0)
+    for place in np.argsort(costs.min(axis=0))[:HOPS_TRIED]:
+        if np.isfinite(costs[ends[place], place]):
+            hop = point.copy()
+            hop[face[place]] += trials[ends[place], place] - gap[place]
+            yield hop

@@ -20,12 +20,12 @@ from priorfit.core.gram import RowGram
 from priorfit.core.penalty import Penalty
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Bowl, Quadratic
-from priorfit.core.solver import minimize
+from priorfit.core.solver import minimize, search_modes
 
 TOLERANCE = 1e-10
-QUICK_TOLERANCE = 1e-2
+ROUGH = 1e-2
 ACCELERATED_ROUNDS = 30
-MOST_ROUNDS = 400
+CLOSING_ROUNDS = 100
 # A share of the target's variance. Below it the fit is exact, and priors still break ties.
 LEAST_NOISE = 1e-20
 
@@ -81,59 +81,104 @@ class Solution:
 
 
 def settle(
-    problem: Problem, bowl: Bowl, goal: Goal, start: Floats, before: Solution | None = None
+    problem: Problem,
+    goal: Goal,
+    bowl: Bowl,
+    start: Floats,
+    before: Solution | None,
+    tolerance: float,
 ) -> Solution:
     """Minimise over a quadratic, at the noise and scales that its own minimum implies."""
-    stack, units = problem.stack, problem.coordinates.units
-    held = problem.held if goal.dropped is None else problem.held | goal.dropped
-    tuned = stack.evidence & ~held
-    depends = (stack.per_noise > 0) | stack.evidence | (stack.tail_df > 0)
-    seeks_noise = problem.noise is None and bool(depends.any())
-    latest: list[Solution] = []
+    search = _Search(problem, goal, bowl, start)
+    tolerance = ROUGH if goal.quick else tolerance
+    at, tailed = search.first_guess(before), problem.stack.tail_df.any()
+    if tailed and not before:
+        search.point = search_modes(bowl, search.penalty(at)[1], start)
+    for _ in range(4):
+        if search.seeks_noise or problem.stack.evidence.any():
+            at = _fixed_point(search.improve, at, tolerance)
+        if not search.latest or (tailed and not goal.quick):
+            search.solve(at, tolerance)
+        assert search.latest
+        if not tailed or goal.quick:
+            break
+        mode = search_modes(bowl, search.latest.penalty, search.point)
+        if bowl.at(mode)[0] + search.latest.penalty.value(mode) >= search.latest.objective * (
+            1 - 1e-6
+        ):
+            break
+        search.point = mode
+    return search.latest
 
-    def solve(noise: float, variances: Floats) -> Solution:
-        strengths = stack.strengths(noise, variances, goal.searched)
-        penalty = stack.penalty(strengths, units, noise)
-        penalty = penalty.pinned(held) if held.any() else penalty
-        minimum = minimize(bowl, penalty, latest[0].minimum.point if latest else start, goal.quick)
-        assumed = noise if seeks_noise else problem.noise
-        latest[:] = [Solution(problem, minimum, penalty, strengths, variances, assumed)]
-        return latest[0]
 
-    pools = int(stack.pool.max()) + 1
-    if not seeks_noise and not stack.evidence.any():
-        return solve(problem.noise or 1.0, np.ones(pools))
+class _Search:
+    """Its unknowns are logarithms: of φ, and then of each pool's variance."""
 
-    spread = problem.null.value or 1.0
-    least_noise = LEAST_NOISE * spread / problem.likelihood.rows
-    signal = spread / problem.moments.first[0] if problem.likelihood.family.quadratic else 1.0
-    sizes = np.bincount(stack.pool, tuned, pools)
-    # A categorical term adds its scale² to the signal's variance once, as one numeric column does.
-    guess = signal / max(sizes[0] + np.count_nonzero(sizes[1:]), 1)
+    def __init__(self, problem: Problem, goal: Goal, bowl: Bowl, start: Floats) -> None:
+        self.problem, self.goal, self.bowl, self.point = problem, goal, bowl, start
+        self.held = problem.held if goal.dropped is None else problem.held | goal.dropped
+        self.seeks_noise = problem.noise is None and problem.stack.depends_on_noise
+        self.latest: Solution | None = None
+        self._last_move = 1.0
 
-    def improve(logs: Floats) -> Floats:
-        found = solve(
-            float(np.exp(logs[0])) if seeks_noise else problem.noise or 1, np.exp(logs[1:])
-        )
-        noise = max(found.residual_noise or 0, least_noise) if seeks_noise else 1.0
-        if not tuned.any():
-            return np.concatenate([[np.log(noise)], logs[1:]])
-        squares = np.bincount(stack.pool, (tuned * units * (found.minimum.point - stack.loc)) ** 2)
-        freedom = np.bincount(stack.pool, tuned * found.minimum.freedom)
-        return np.log(np.concatenate([[noise], (squares + guess) / (freedom + 1)]))
+    def first_guess(self, before: Solution | None) -> Floats:
+        problem, stack = self.problem, self.problem.stack
+        if before:
+            return np.log([before.assumed_noise or 1, *before.variances])
+        first = np.full(stack.pool.max() + 2, self._signal if stack.evidence.any() else 1.0)
+        first[0], rows = problem.noise or 1, problem.likelihood.rows
+        if self.seeks_noise:
+            # φ can have three solutions when a prior is far from the data. The smallest is wanted.
+            saturated = np.count_nonzero(~self.held) >= rows
+            least = (
+                problem.null.value / rows / 2 if saturated else _least_scatter(self.bowl.quadratic)
+            )
+            first[0] = max(least / rows, self._least_noise)
+        return np.log(first)
 
-    first = np.concatenate([[1.0], before.variances if before else np.full(pools, guess)])
-    if seeks_noise and before and goal.quick:
-        first[0] = before.assumed_noise
-    elif seeks_noise:
-        # φ can have three solutions when a prior is far from the data. The smallest is wanted.
-        saturated = np.count_nonzero(~held) >= problem.likelihood.rows
-        scatter = (
-            spread / problem.likelihood.rows / 2 if saturated else _least_scatter(bowl.quadratic)
-        )
-        first[0] = max(scatter / problem.likelihood.rows, least_noise)
-    _fixed_point(improve, np.log(first), QUICK_TOLERANCE if goal.quick else TOLERANCE)
-    return latest[0]
+    def penalty(self, logs: Floats) -> tuple[Floats, Penalty]:
+        stack, noise = self.problem.stack, self.problem.noise or float(np.exp(logs[0]))
+        strengths = stack.strengths(noise, np.exp(logs[1:]), self.goal.searched)
+        penalty = stack.penalty(strengths, self.problem.coordinates.units, noise)
+        return strengths, penalty.pinned(self.held) if self.held.any() else penalty
+
+    def solve(self, logs: Floats, tolerance: float) -> Solution:
+        strengths, penalty = self.penalty(logs)
+        minimum = minimize(self.bowl, penalty, self.point, tolerance)
+        noise = float(np.exp(logs[0])) if self.seeks_noise else self.problem.noise
+        self.latest = Solution(self.problem, minimum, penalty, strengths, np.exp(logs[1:]), noise)
+        self.point = minimum.point
+        return self.latest
+
+    def improve(self, logs: Floats) -> Floats:
+        stack, better = self.problem.stack, logs.copy()
+        found = self.solve(logs, max(1e-3 * self._last_move, TOLERANCE / 10))
+        if self.seeks_noise:
+            better[0] = np.log(max(found.residual_noise or 0, self._least_noise))
+        if stack.evidence.any():
+            gaps = self._tuned * self.problem.coordinates.units * (self.point - stack.loc)
+            freedom = np.bincount(stack.pool, self._tuned * found.minimum.freedom)
+            variances = (np.bincount(stack.pool, gaps**2) + self._signal) / (freedom + 1)
+            better[1:] = np.log(variances)
+        self._last_move = min(np.abs(better - logs).max(), 1.0)
+        return better
+
+    @cached_property
+    def _tuned(self) -> Mask:
+        return self.problem.stack.evidence & ~self.held
+
+    @cached_property
+    def _least_noise(self) -> float:
+        return LEAST_NOISE * (self.problem.null.value or 1) / self.problem.likelihood.rows
+
+    @cached_property
+    def _signal(self) -> float:
+        """s₀²: an equal share of the target's variance for each numeric column and each term."""
+        problem = self.problem
+        sizes = np.bincount(problem.stack.pool, self._tuned)
+        variance = (problem.null.value or 1) / problem.moments.first[0]
+        shares = max(sizes[0] + np.count_nonzero(sizes[1:]), 1)
+        return float((variance if problem.likelihood.family.quadratic else 1) / shares)
 
 
 def _least_scatter(quadratic: Quadratic) -> float:
@@ -149,7 +194,7 @@ def _least_scatter(quadratic: Quadratic) -> float:
     return quadratic.scatter(quadratic.at(quadratic.point + step)[0])
 
 
-def _fixed_point(improve: Callable[[Floats], Floats], at: Floats, tolerance: float) -> None:
+def _fixed_point(improve: Callable[[Floats], Floats], at: Floats, tolerance: float) -> Floats:
     """Call `improve` until it returns its argument, with Anderson's acceleration."""
     results: list[Floats] = []
     moves: list[Floats] = []
@@ -157,7 +202,7 @@ def _fixed_point(improve: Callable[[Floats], Floats], at: Floats, tolerance: flo
         result = improve(at)
         move = result - at
         if np.abs(move).max() < tolerance:
-            return
+            return at
         if moves and move @ move > moves[-1] @ moves[-1]:
             results, moves = [], []
         depth = min(np.count_nonzero(move), 5)
@@ -168,20 +213,23 @@ def _fixed_point(improve: Callable[[Floats], Floats], at: Floats, tolerance: flo
             leap = -mix @ np.diff(results, axis=0)
             if (move + leap) @ move > 0:
                 at = result + leap / max(1.0, np.abs(leap).max())
-    _close_in(improve, at, tolerance)
+    return _close_in(improve, at, tolerance)
 
 
-def _close_in(improve: Callable[[Floats], Floats], at: Floats, tolerance: float) -> None:
+def _close_in(improve: Callable[[Floats], Floats], at: Floats, tolerance: float) -> Floats:
     """Where the count of free coefficients jumps there may be no fixed point: find the jump."""
     move = improve(at) - at
     strides = np.maximum(np.abs(move), tolerance)
-    for _ in range(MOST_ROUNDS):
+    for _ in range(CLOSING_ROUNDS):
         if (np.minimum(strides, np.abs(move)) < tolerance).all():
-            if move[0] > tolerance:
-                # End on the side where φ is at least its estimate.
-                improve(at + 100 * tolerance * (np.arange(len(at)) == 0))
-            return
+            break
         at = at + np.sign(move) * np.minimum(strides, 10 * np.abs(move))
         earlier, move = move, improve(at) - at
         strides = np.minimum(strides * np.where(move * earlier > 0, 1.2, 0.4), 1.0)
-    raise NotConverged
+    if np.minimum(strides, np.abs(move)).max() > 0.05:
+        raise NotConverged
+    if move[0] > tolerance:
+        # End on the side where φ is at least its estimate.
+        at[0] += max(10 * strides[0], min(100 * tolerance, 1e-6))
+        improve(at)
+    return at

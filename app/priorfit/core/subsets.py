@@ -8,12 +8,8 @@ import numpy as np
 from priorfit.core.arrays import Floats, Indices, Mask
 from priorfit.core.factors import factorize
 from priorfit.core.failures import NoAnswer
-from priorfit.core.newton import Fit, descend
-from priorfit.core.penalty import Penalty
+from priorfit.core.newton import Fit, at_strengths_of, descend
 from priorfit.core.problem import Problem
-from priorfit.core.quadratic import Bowl
-from priorfit.core.solver import minimize
-from priorfit.core.strengths import Solution
 from priorfit.core.subset_search import Rules, Squares, branch_and_bound, local_search
 
 # Node budgets. Proofs get out of reach quickly past these numbers of options, so the budget falls.
@@ -89,12 +85,7 @@ class _Refitter:
     def fit(self, members: Indices) -> Fit:
         held = np.zeros(len(self.start.point), dtype=bool)
         held[np.delete(self.options, members)] = True
-        penalty: Penalty = self.penalty.pinned(held)
-
-        def solve(bowl: Bowl, start: Floats, last: Solution | None) -> Solution:
-            minimum = minimize(bowl, penalty, start)
-            return replace(self.start.solution, minimum=minimum, penalty=penalty)
-
+        solve = at_strengths_of(self.start.solution, self.penalty.pinned(held))
         return descend(self.problem, solve, self.start.position, None)
 
     def relax(self, members: Indices) -> tuple[float, Floats, Floats]:
