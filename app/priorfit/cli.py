@@ -151,7 +151,7 @@ def _upload(file: Path, work: str) -> Iterator[BinaryIO]:
     """The open file. A terminal shows how much of it is sent, then the time that the work takes."""
     from rich.console import Console
     from rich.markup import escape
-    from rich.progress import DownloadColumn, Progress, SpinnerColumn, TimeElapsedColumn
+    from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
 
     if file == Path("-"):
         yield sys.stdin.buffer
@@ -159,8 +159,8 @@ def _upload(file: Path, work: str) -> Iterator[BinaryIO]:
         with file.open("rb") as stream:
             yield stream
     else:
-        description, bar, *_ = Progress.get_default_columns()
-        columns = (SpinnerColumn(), description, bar, DownloadColumn(), TimeElapsedColumn())
+        description, bar, percent, _ = Progress.get_default_columns()
+        columns = (SpinnerColumn(), description, bar, percent, TimeElapsedColumn())
         with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
             name = escape(display.printable(file.name))
             with progress.open(file, "rb", description=f"Sending {name}") as stream:

@@ -138,6 +138,13 @@ def test_a_file_cut_short_is_refused(refusal, writer):
     assert refusal(read, WRITERS[writer](EVERY_TYPE)[:-20]).code == "bad_file"
 
 
+def test_a_footer_that_points_past_the_last_batch_is_refused(refusal):
+    whole = ipc(pa.ipc.new_file)(pa.table({"a": [1.0]}))
+    batch, end = whole.index(b"\xff" * 4, 16), whole.rindex(b"\xff" * 4 + bytes(4))
+    footer = whole[end:].replace(batch.to_bytes(8, "little"), end.to_bytes(8, "little"))
+    assert refusal(read, whole[:end] + footer).code == "bad_file"
+
+
 def test_text_under_a_binary_type_is_refused(refusal):
     for media_type in "application/vnd.apache.parquet", "application/vnd.apache.arrow.stream":
         assert refusal(read_table, b"x,y\n1,2\n", media_type, DEFAULT_LIMITS).code == "bad_file"

@@ -153,6 +153,8 @@ def _form(data: Any, X: Any, y: Any, options: dict[str, Any]) -> Iterator[dict[s
     """A table and its options as a form. A file goes as it is, and anything else as Arrow."""
 
     def holding(content: Any) -> dict[str, Any]:
+        # httpx sends a file in pieces, but copies what is left of bytes after every write.
+        content = io.BytesIO(content) if isinstance(content, bytes) else content
         return {"files": {"data": ("data", content)}, "data": as_fields(options)}
 
     if X is not None or y is not None or not isinstance(data, str | os.PathLike | io.IOBase):

@@ -31,7 +31,7 @@ class Allowance:
 def refusing_damage(form: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, ValueError, IndexError, OverflowError):
+    except (pa.ArrowException, OSError, EOFError, ValueError, IndexError, OverflowError):
         detail = f"This is not a whole, sound {form} file. Write it again, and send it as binary."
         raise InvalidInput("bad_file", detail) from None
 
