@@ -11,7 +11,7 @@ from fastapi import APIRouter, FastAPI
 from fastapi.middleware import Middleware
 from fastapi_offline import FastAPIOffline
 
-from priorfit.server import coins, dice, health, metrics, models, predictions
+from priorfit.server import coins, columns, dice, health, metrics, models, page, predictions
 from priorfit.server.guards import STATIC, KeyRequired, LocalOnly
 from priorfit.server.logs import configure_logs
 from priorfit.server.openapi import describe
@@ -27,9 +27,11 @@ ROUTERS: list[APIRouter] = [
     predictions.router,
     coins.router,
     models.router,
+    columns.router,
     dice.router,
     health.router,
     metrics.router,
+    page.router,
 ]
 
 DESCRIPTION = """\

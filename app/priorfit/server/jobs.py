@@ -9,9 +9,10 @@ from priorfit.model.export import dump_model, load_model
 from priorfit.model.fitting import fit_model
 from priorfit.model.state import Model
 from priorfit.model.updating import update_model
-from priorfit.schemas.base import LONGEST_QUOTE, parse_options, pointer
+from priorfit.schemas.base import LONGEST_QUOTE, Schema, parse_options, pointer
 from priorfit.schemas.dataset import PreviewOptions
 from priorfit.schemas.fit import FitOptions, PredictOptions, UpdateOptions
+from priorfit.server.column_samples import sample_columns
 from priorfit.server.encoding import JSON, encode_json
 from priorfit.server.formats import Encoded, encode_prediction
 from priorfit.server.options import gather_options
@@ -48,6 +49,12 @@ def preview(limits: Limits, upload: Upload) -> bytes:
     return encode_json({"model": model.to_dict(), "prediction": prediction})
 
 
+def columns(limits: Limits, upload: Upload) -> bytes:
+    table, given = _read(upload, limits)
+    parse_options(Schema, given)  # There are no options, so any is unknown.
+    return encode_json(sample_columns(table))
+
+
 def update(model: Model, limits: Limits, upload: Upload) -> tuple[Model, bytes]:
     table, given = _read(upload, limits)
     updated = update_model(model, table, parse_options(UpdateOptions, given), limits)
@@ -81,7 +88,8 @@ def _read(upload: Upload, limits: Limits) -> tuple[Table, dict[str, Any]]:
 
 
 def _read_query(model: Model, upload: Upload) -> tuple[Table, dict[str, Any]]:
-    table = from_query([pair for pair in upload.fields if pair[0] != LEVEL])
+    cells = [pair for pair in upload.fields if pair[0] != LEVEL]
+    table = from_query(cells) if cells else from_python([{}])  # `y ~ 1` needs no column.
     if unknown := set(table.names).difference(model.columns):
         table.require(model.columns)  # A misspelt column is better reported as missing.
         name = min(unknown)

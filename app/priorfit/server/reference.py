@@ -6,9 +6,11 @@ from importlib.resources import files
 from pydantic import BaseModel
 
 from priorfit.model.export import ModelExport
-from priorfit.schemas.base import Identifier, Level
+from priorfit.schemas.base import Identifier, Level, Schema
+from priorfit.schemas.columns import ColumnsReply
 from priorfit.schemas.counts import Page
 from priorfit.schemas.dataset import (
+    Dataset,
     FitRequest,
     PredictRequest,
     PreviewOptions,
@@ -114,6 +116,9 @@ PREVIEW = _route(
     [413, 415, 422],
     query_parameters(PreviewOptions),
     _table(PreviewRequest, PreviewOptions, {"two prices": {**_DEMAND, "at": _QUESTION}}, _LINE),
+)
+COLUMNS = _route(
+    ColumnsReply, [413, 415, 422], [], _table(Dataset, Schema, {"sales": {"data": _SALES}}, _LINE)
 )
 UPDATE = _route(
     ModelReply,

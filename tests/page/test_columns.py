@@ -1,0 +1,44 @@
+import io
+
+import numpy as np
+import polars as pl
+import pytest
+
+from priorfit.schemas.columns import ColumnsReply
+
+
+def read(http, content):
+    reply = http.post("/columns", files={"data": content})
+    ColumnsReply.model_validate(reply.raise_for_status().json())
+    return {column.pop("name"): column for column in reply.json()["columns"]}
+
+
+def test_each_kind_is_named_and_a_bad_column_spoils_no_other(http):
+    rows = ["1.5,b,2024-01-01,1", ",a,2024-01-02,2", "3,,2024-01-03,oops", "4,b,2024-01-04,4"]
+    columns = read(http, "\n".join(["x,shop,day,stray", *rows]).encode())
+    assert [column["kind"] for column in columns.values()] == ["number", "label", "date", None]
+    assert columns["x"]["values"] == [1.5, None, 3, 4]
+    assert (columns["shop"]["levels"], columns["shop"]["values"]) == (["a", "b"], [1, 0, None, 1])
+    assert "row 3" in columns["stray"]["problem"]
+    assert "oops" in columns["stray"]["levels"]
+
+
+def test_a_long_table_is_sampled_on_the_same_rows_throughout(http):
+    number = np.arange(20_000)
+    file = io.BytesIO()
+    pl.DataFrame({"n": number, "last": [f"d{n % 10}" for n in number]}).write_parquet(file)
+    numbers, labels = read(http, file.getvalue()).values()
+    assert len(set(numbers["values"])) == 2_000
+    assert len(labels["levels"]) == 10
+    spelled = [labels["levels"][place] for place in labels["values"]]
+    assert spelled == [f"d{n % 10:.0f}" for n in numbers["values"]]
+
+
+@pytest.mark.parametrize("data", [{"x": []}, {"x": [None]}])
+def test_a_column_may_be_empty(http, data):
+    assert http.post("/columns", json={"data": data}).json()["columns"][0]["values"] == data["x"]
+
+
+def test_an_option_is_refused(http):
+    reply = http.post("/columns", json={"data": {"x": [1]}, "target": "x"})
+    assert (reply.status_code, reply.json()["errors"][0]["pointer"]) == (422, "/target")

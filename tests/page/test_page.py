@@ -1,0 +1,185 @@
+"""The page in Chromium, against a real service."""
+
+import re
+from importlib.resources import files
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+from scipy import stats
+
+EXAMPLES = files("priorfit.server") / "static" / "examples"
+PHONE = {"viewport": {"width": 340, "height": 700}, "is_mobile": True, "has_touch": True}
+
+
+def stored(http):
+    return [http.get(path, params={"limit": 1000}).json() for path in ("/models", "/beta")]
+
+
+def test_every_example_shows_its_charts_and_stores_nothing(visit, http):
+    before = stored(http)
+    tab = visit()
+    names = tab.page.locator("#fit-example option:not([hidden])").evaluate_all(
+        "options => options.map(option => option.value)"
+    )
+    assert len(names) == 4
+    for name in names:
+        tab.choose("Or a made-up example", name)
+        model = tab.run_curl()["model"]
+        assert tab.errors == []
+        assert tab.page.locator(".tile h3").all_inner_texts() == list(model["coefficients"])
+        assert {"Rows", "Fit", "Curve, 95%"} <= tab.traces("#fit-curve").keys()
+        path = tab.traces("#fit-held-out .chart")
+        assert path["Chosen"]["y"] == [min(path["Held out"]["y"])]
+    assert stored(http) == before
+
+
+def test_a_spreadsheets_file_is_drawn_as_the_service_reads_it(visit):
+    tab = visit()
+    text = "Messwerte\r\n\r\nGröße;y\r\n0,0;1\r\n1,0;3\r\n2,0;2\r\n3,0;6,0\r\n"
+    tab.drop("messung.csv", text.encode("cp1252"))
+    tab.choose("Shape", "flat")
+    drawn = tab.traces("#fit-curve")
+    assert (drawn["Rows"]["x"], drawn["Rows"]["y"]) == ([0, 1, 2, 3], [1, 3, 2, 6])
+    assert drawn["Fit"]["y"] == pytest.approx(0.9 + 1.4 * np.array(drawn["Fit"]["x"]))
+
+    tab.choose("Give one its own prior", "Größe")
+    tab.click("Add")
+    tab.choose("Shape", "laplace", within="Größe")
+    tab.enter("Centre", "2", within="Größe")
+    tab.enter("Width", "0.5", within="Größe")
+    expect(tab.page.locator(".tile").last).to_contain_text("Laplace(2, 0.5)")
+    prior = tab.traces(".tile:last-child .chart")["prior"]
+    assert prior["y"] == pytest.approx(stats.laplace(2, 0.5).pdf(prior["x"]))
+
+
+def test_names_stay_text_on_the_page_and_in_the_shell(visit, tmp_path, http):
+    image, target = "<img src=x onerror=alert(1)>", "it's `$(touch made)`;type=@x"
+    link = "<a href=//127.0.0.1:1>a</a>"
+    rows = [f"{x},{link if x % 2 else '<b>b</b>'},{2 * x + x % 3}" for x in range(12)]
+    file = tmp_path / "-a 'b\"; $(touch made),.csv"
+    file.write_text("\n".join([f"{image},elements,{target}", *rows]))
+    tab = visit()
+    tab.page.locator("#fit-file").set_input_files(file)
+    expect(tab.page.locator("#fit-curve .xtitle")).to_have_text(image)
+    expect(tab.page.locator("#fit-curve .ytitle")).to_have_text(target)
+    tab.choose("Across", "elements")
+    expect(tab.page.locator("#fit-curve .xtick")).to_have_text([link, "<b>b</b>"])
+    tab.enter("ID", "page-names")
+    tab.click("Replace if taken")
+    kept = http.get("/models/page-names").json()
+    assert tab.run_curl(tmp_path)["coefficients"] == kept["coefficients"]
+
+    tab.page.get_by_role("link", name="Open page-names").click()
+    tab.enter(image, "3")
+    expected = http.get("/models/page-names/predict", params={image: 3, "elements": link}).json()
+    assert float(tab.figure("Prediction").inner_text()) == pytest.approx(
+        expected["prediction"][0], abs=0.005
+    )
+    assert tab.run_curl(tmp_path) == expected
+    expect(tab.page.locator("main :is(img, b, svg a)")).to_have_count(0)
+    assert list(tmp_path.iterdir()) == [file]
+
+
+def test_errors_stand_where_they_arise_until_mended(visit):
+    tab = visit()
+    page = tab.page
+    tab.enter("Width", "-1", within="log(area)")
+    expect(page.get_by_role("group", name="log(area)").get_by_role("alert")).to_be_visible()
+    tab.click("Remove")
+    assert tab.errors == []
+    tab.enter("Formula", "rent ~ area +")
+    expect(page.locator("[data-option=formula] .error")).to_be_visible()
+
+    tab.drop("empty.csv", b"")
+    expect(page.locator("#fit-source .error")).to_be_visible()
+    expect(page.locator("#fit-result")).to_be_hidden()
+
+    tab.drop("gaps.csv", b"x,z,y\n1,1,3\n2,oops,5\n,3,6\n4,4,9.5\n5,5,11\n")
+    expect(page.locator("#fit-features .warning")).to_contain_text("row 2")
+    expect(page.locator("#fit-output > .error")).to_contain_text("row 3")
+    tab.click("Leave out incomplete rows")
+    expect(tab.figure("Left out")).to_have_text("1")
+    assert tab.errors == []
+    tab.enter("ID", "not an ID")
+    expect(page.locator("#fit-store .error")).to_be_visible()
+
+    page.goto(f"{tab.url}/#models/page-absent")
+    expect(page.locator("#model-output > .error")).to_contain_text("No model")
+
+
+def test_the_slider_moves_from_least_squares_to_ridge_by_keyboard(visit):
+    x, y = np.loadtxt(EXAMPLES / "ten-points.csv", delimiter=",", skiprows=1).T
+    powers = np.vander(x, 6, increasing=True)
+
+    def ridge(strength, at):
+        penalty = np.diag([0, *[strength] * 5])
+        weights = np.linalg.solve(powers.T @ powers + penalty, powers.T @ y)
+        return np.vander(at, 6, increasing=True) @ weights
+
+    tab = visit("#overfitting")
+    for keys, width in [(["End"], 100), (["Home", *["ArrowRight"] * 20], 0.1)]:
+        for key in keys:
+            tab.field("Prior width c").press(key)
+        strength = (0.3 / width) ** 2
+        drawn = tab.settle().traces("#width-curve")
+        shown = tab.figure("Penalty λ").inner_text().replace("−", "-")
+        assert float(shown) == pytest.approx(strength)
+        for name, applied in [("With prior", strength), ("Least squares", 0)]:
+            assert drawn[name]["y"] == pytest.approx(ridge(applied, drawn[name]["x"]))
+    assert tab.run_curl()["model"]["coefficients"]["x^5"]["prior"]["lambda"] == pytest.approx(9)
+
+
+def test_the_coin_redraws_as_flips_arrive(visit, http):
+    http.post("/beta/update", json={"id": "page-coin", "observations": "H"})
+    before = stored(http)
+    tab = visit("#coin")
+    for side in ["Heads", "Heads", "Tails", "Heads"]:
+        tab.field(side).press("Enter")
+    posterior = tab.settle().traces("#coin-chart")["Posterior"]
+    assert posterior["y"] == pytest.approx(stats.beta(5, 3).pdf(posterior["x"]), rel=1e-4)
+    assert (tab.run_curl()["alpha"], tab.run_curl()["beta"]) == (5, 3)
+    tab.enter("Prior heads α", "0")
+    expect(tab.page.locator("#coin-form [data-option=prior] .error")).to_be_visible()
+    tab.enter("Prior heads α", "1")
+    tab.enter("True chance of heads", "0")
+    tab.field("Keep flipping").click()
+    expect(tab.figure("Tails")).not_to_have_text(re.compile("^[12]$"))
+    tab.click("Keep flipping")
+    expect(tab.figure("Heads")).to_have_text("3")
+    assert stored(http) == before
+
+    tab.choose("Coin", "page-coin")
+    expect(tab.figure("Heads")).to_have_text("1")
+    http.post("/beta/update", json={"id": "page-coin", "successes": 41})
+    expect(tab.figure("Heads")).to_have_text("42")
+
+
+def test_on_a_phone_with_a_key_every_view_works_and_fits(visit, start_service):
+    service = start_service(api_key="a-secret-key", store="memory", fit_workers=1)
+    tab = visit(at=service, **PHONE)
+    for key, asked in [("wrong", "needs its API key"), ("a-secret-key", "was refused")]:
+        expect(tab.page.get_by_role("alert")).to_contain_text(asked)
+        expect(tab.page.get_by_label("API key")).to_be_focused()
+        tab.page.keyboard.type(f"{key}\n")
+        tab.settle()
+    tab.enter("ID", "rents")
+    for view in ["Overfitting", "Coin", "Fit", "Models"]:
+        tab.go(view)
+        assert tab.errors == []
+        assert "status" not in tab.run_curl(PRIORFIT_API_KEY="a-secret-key")
+        assert tab.page.evaluate("document.documentElement.scrollWidth") == 340
+    expect(tab.page.locator("#models-list strong")).to_have_text(["rents"])
+    assert "a-secret-key" not in tab.page.content()
+
+
+def test_the_reference_renders_with_no_other_host(visit):
+    expect(visit("docs").page.locator(".opblock-summary-path[data-path='/fit']")).to_be_visible()
+
+
+@pytest.mark.parametrize("path", ["/", "/static/page/index.html"])
+def test_the_policy_allows_nothing_inline_or_foreign(http, path):
+    rules = [rule.split() for rule in http.get(path).headers["content-security-policy"].split(";")]
+    assert ["default-src", "'none'"] in rules
+    assert ["script-src", "'self'"] in rules
+    assert all(re.match("'(none|self|sha256-)", source) for rule in rules for source in rule[1:])
