@@ -63,6 +63,11 @@ def test_a_label_in_the_query_is_unescaped(http, town, mean):
     assert reply["prediction"] == pytest.approx([mean])
 
 
+def test_a_model_without_columns_answers_an_empty_query(http):
+    reply = http.get(f"/models/{fit(http, formula='y ~ 1')['id']}/predict")
+    assert reply.json()["prediction"] == pytest.approx([3])
+
+
 def test_warnings_travel_beside_csv_and_arrow(http, path):
     reply = http.get(path + "?x=100", headers={"accept": "text/csv"})
     assert reply.headers["priorfit-warnings"] == "extrapolation"

@@ -89,8 +89,9 @@ def _read(upload: Upload, limits: Limits) -> tuple[Table, dict[str, Any]]:
 
 def _read_query(model: Model, upload: Upload) -> tuple[Table, dict[str, Any]]:
     cells = [pair for pair in upload.fields if pair[0] != LEVEL]
-    table = from_query(cells) if cells else from_python([{}])  # `y ~ 1` needs no column.
-    if unknown := set(table.names).difference(model.columns):
+    # The model `y ~ 1` needs no column, but a row needs a cell.
+    table = from_query(cells if cells or model.columns else [(LEVEL, "")])
+    if unknown := set(table.names).difference(model.columns, [LEVEL]):
         table.require(model.columns)  # A misspelt column is better reported as missing.
         name = min(unknown)
         detail = (

@@ -1,9 +1,11 @@
 """The OpenAPI document, and helpers that describe routes which read their own input."""
 
+from copy import deepcopy
 from typing import Any
 
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
+from fastapi.routing import APIRoute
 from pydantic import BaseModel, TypeAdapter
 
 from priorfit.schemas.problem import PROBLEM_MEDIA_TYPE, Problem
@@ -66,6 +68,7 @@ def describe(app: FastAPI) -> Json:
     document = get_openapi(
         title=app.title, version=app.version, description=app.description, routes=app.routes
     )
+    _restore_bodies(app, document["paths"])
     # The examples can be run from the top down.
     document["paths"] = {"/fit": document["paths"]["/fit"], **document["paths"]}
     components = document.setdefault("components", {})
@@ -80,6 +83,14 @@ def describe(app: FastAPI) -> Json:
             for operation in operations.values():
                 _describe_guarded(operation)
     return document
+
+
+def _restore_bodies(app: FastAPI, paths: Json) -> None:
+    """FastAPI drops every null from the document, even from the middle of an example."""
+    for route in app.routes:
+        if isinstance(route, APIRoute) and (body := (route.openapi_extra or {}).get("requestBody")):
+            for method in route.methods or ():
+                paths[route.path][method.lower()]["requestBody"] = deepcopy(body)
 
 
 def _describe_guarded(operation: Json) -> None:
