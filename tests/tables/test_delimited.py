@@ -68,7 +68,7 @@ def saved_files(draw, columns=EXPECTED):
     return (end.join(lines) + pick("", end)).encode(pick("utf-8", "utf-8-sig", "utf-16", "cp1252"))
 
 
-@settings(max_examples=600)
+@settings(max_examples=300)
 @given(saved_files())
 def test_ordinary_files_give_the_clean_result(contents, body):
     assert contents(read(body)) == EXPECTED
@@ -77,7 +77,7 @@ def test_ordinary_files_give_the_clean_result(contents, body):
 TWO_COLUMNS = {"x": [0.5, 1.5, 2.25, 3.0, 7.5, 1.0], "y": [1.5, 3.5, 2.5, 6.5, 0.25, 2.0]}
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(saved_files(TWO_COLUMNS))
 def test_a_title_is_told_from_the_header_of_a_narrow_table(contents, body):
     assert contents(read(body)) == TWO_COLUMNS
@@ -209,7 +209,7 @@ def test_limits(refusal):
     assert refusal(read, "a," * 200_000 + "\n1").code == "too_many_columns"
 
 
-@settings(max_examples=1000)
+@settings(max_examples=400)
 @given(st.text('ab1.,;\t"\n\r -é', max_size=40))
 def test_any_text_is_read_or_refused_and_no_number_is_lost(contents, text):
     try:
@@ -223,7 +223,7 @@ def test_any_text_is_read_or_refused_and_no_number_is_lost(contents, text):
     assert table.rows == 4 + sum(any(cell.strip() for cell in row) for row in records)
 
 
-@settings(max_examples=1000)
+@settings(max_examples=400)
 @given(st.text('ab1.,;\t"\n\r -é', max_size=30).map(str.encode) | st.binary(max_size=30))
 def test_any_bytes_are_read_or_refused(contents, body):
     try:

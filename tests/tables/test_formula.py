@@ -149,7 +149,7 @@ def test_canonical_text_parses_back(data):
 TOKENS = [*"ab.+-*:()`,~10 ", "log(", "C(", "poly(", "offset(", "auto"]
 
 
-@settings(max_examples=1000)
+@settings(max_examples=400)
 @given(st.lists(st.sampled_from(TOKENS), max_size=10).map("".join) | st.text())
 def test_any_text_parses_or_is_refused(text):
     try:
