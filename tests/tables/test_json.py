@@ -120,6 +120,13 @@ def test_malformed_json(refusal, body):
     assert refusal(read, body).code == "bad_json"
 
 
+def test_unused_twins_do_not_shift_their_neighbours():
+    table = read(b'{"data": {"t": [0], "a": [1], "t": [9], "b": [2], "g": ["u"], "c": [3]}}')
+    assert table.matrix(["a", "b"]).tolist() == [[1, 2]]
+    assert table.matrix(["b", "c"]).tolist() == [[2, 3]]
+    assert table.textual(["a", "g", "c"]) == {"g": "label"}
+
+
 def test_an_unused_column_may_hold_anything():
     assert read({"data": [{"y": 1, "meta": {"a": [1]}}]}).numbers("y").tolist() == [1]
 

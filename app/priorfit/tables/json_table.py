@@ -139,7 +139,9 @@ def _table(columns: Iterable[tuple[str, _Parts]]) -> Table:
         width += moved
     rows = common_length(lengths)
     block = np.frombuffer(cells).reshape(width, rows).T
-    return MatrixTable(block, by_name(sources), _Parts.column)
+    named = by_name(sources)
+    others = [name for name, source in named.items() if not isinstance(source, int)]
+    return MatrixTable(block, named, others, _Parts.column)
 
 
 def _flat(name: str, array: Raw, width: int, limits: Limits) -> _Parts:
@@ -182,7 +184,9 @@ def _matrix(X: Raw, y: Raw | None, limits: Limits) -> Table:
     if block is None or not block.size:
         return _table((_mixed_columns(X, len(target), limits) | target).items())
     common_length([("X", len(block)), *((name, parts.rows) for name, parts in target.items())])
-    return MatrixTable(block, objects.feature_places(block.shape[1]) | target, _Parts.column)
+    return MatrixTable(
+        block, objects.feature_places(block.shape[1]) | target, target, _Parts.column
+    )
 
 
 def _block(X: Raw, other_columns: int, limits: Limits) -> Floats | None:

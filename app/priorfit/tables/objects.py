@@ -64,7 +64,7 @@ def from_matrix(X: Any, y: Any, limits: Limits) -> Table:
     if X.dtype.kind not in "biuf" or isinstance(X, np.ma.MaskedArray):
         return from_columns([*zip(feature_places(X.shape[1]), X.T, strict=True), *target], limits)
     common_length([("X", len(X)), *((name, _length(name, values)) for name, values in target)])
-    return MatrixTable(X, feature_places(X.shape[1]) | dict(target), column)
+    return MatrixTable(X, feature_places(X.shape[1]) | dict(target), dict(target), column)
 
 
 def from_columns(columns: Sequence[tuple[Any, Any]], limits: Limits) -> Table:

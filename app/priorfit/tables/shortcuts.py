@@ -1,6 +1,6 @@
 """Tables that can give a matrix without going column by column."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -14,27 +14,40 @@ from priorfit.tables.table import Table
 class MatrixTable(Table):
     """Columns that lie side by side in one array, which a fit can then use without a copy.
 
-    `sources` holds every column: a place in the array, or something that `open_other` takes.
+    A source is a place in the array, in order, or for the `others` what `open_other` takes.
     """
 
     def __init__(
-        self, X: NDArray[Any], sources: Mapping[str, Any], open_other: Callable[[Any], Column]
+        self,
+        X: NDArray[Any],
+        sources: Mapping[str, Any],
+        others: Iterable[str],
+        open_other: Callable[[Any], Column],
     ) -> None:
         def open_column(source: Any) -> Column:
             return Numbers(X[:, source]) if isinstance(source, int) else open_other(source)
 
         self._X = X
+        self._others = frozenset(others)
         super().__init__(len(X), sources, open_column)
 
     def matrix(self, names: Sequence[str]) -> Floats:
-        places = list(map(self._sources.get, names))
-        if set(map(type, places)) != {int}:
+        start = self._sources.get(names[0]) if names else None
+        if not isinstance(start, int) or not self._others.isdisjoint(names):
             return super().matrix(names)
-        start = places[0] or 0
-        if places != list(range(start, start + len(places))):
+        first = self.names.index(names[0])
+        stop = start + len(names)
+        # A column that was named twice leaves a gap among the places.
+        if (
+            self.names[first : first + len(names)] != tuple(names)
+            or self._sources[names[-1]] != stop - 1
+        ):
             return super().matrix(names)
-        X = self._X[:, start : start + len(places)]
+        X = self._X[:, start:stop]
         return np.asarray(X, np.float64, order="K" if X.flags.forc else "C")
+
+    def _untyped(self, names: Sequence[str]) -> Iterable[str]:
+        return filter(self._others.__contains__, names)
 
 
 class ShortTable(Table):

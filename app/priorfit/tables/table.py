@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from difflib import get_close_matches
-from itertools import islice
+from itertools import filterfalse, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,7 +41,7 @@ class Table:
 
     def require(self, names: Iterable[str]) -> None:
         """Raise `missing_column` unless every name is a column."""
-        absent = [name for name in names if name not in self._sources]
+        absent = list(filterfalse(self._sources.__contains__, names))
         if not absent:
             return
         faults = [Fault(detail=self._absence(name), column=name) for name in absent[:3]]
@@ -52,6 +52,13 @@ class Table:
     def kind(self, name: str) -> Kind:
         """What the column holds. Raises if that is unclear: stray text, or labels in two cases."""
         return self._ask(name, lambda column: column.kind())
+
+    def textual(self, names: Sequence[str]) -> dict[str, Kind]:
+        """The kinds of those named columns that are not numbers. All must exist."""
+        self.require(names)
+        return {
+            name: kind for name in self._untyped(names) if (kind := self.kind(name)) != "number"
+        }
 
     def numbers(self, name: str) -> Floats:
         """The column as finite numbers, with NaN where a cell is missing. Do not write to it."""
@@ -91,6 +98,10 @@ class Table:
             for row in others
         ]
         return InvalidInput(code, message, faults)
+
+    def _untyped(self, names: Sequence[str]) -> Iterable[str]:
+        """Those that must be opened to learn their kind."""
+        return names
 
     def _ask(self, name: str, question: Callable[[Column], T]) -> T:
         try:
