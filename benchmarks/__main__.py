@@ -10,19 +10,22 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks import solvers
-from benchmarks.measure import Run, blas_kernels
+from benchmarks import features, intervals, serving, solvers
+from benchmarks.measure import CORES, Run, blas_kernels
 
 SECTIONS = {
     "solvers": solvers.race_peers,
     "scaling": solvers.check_scaling,
+    "serving": serving.race_servers,
+    "intervals": intervals.measure_intervals,
+    "features": features.sweep,
 }
 
 
 def describe_machine(seed: int) -> str:
     names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     return (
-        f"{names[0] if names else platform.machine()}, {len(os.sched_getaffinity(0))} cores, "
+        f"{names[0] if names else platform.machine()}, {CORES} cores, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB; load {os.getloadavg()[0]:.1f} at the "
         f"start. Python {platform.python_version()}; BLAS: {blas_kernels()}. Seed {seed}."
     )

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from benchmarks.measure import Timing, timed
-from benchmarks.workloads import FOLDS, SUBSET_SIZE, Answer, Case, design, deviance
+from benchmarks.measure import CORES, Timing, timed
+from benchmarks.workloads import FOLDS, LEVELS, SUBSET_SIZE, Answer, Case, design, deviance
 
 Way = Callable[[float], Any]
 MOST_STEPS = 100_000
@@ -23,7 +23,7 @@ class Setting(NamedTuple):
     way: str
     tolerance: float
     order: str = "F"
-    threads: int | None = None  # None leaves the library's default
+    threads: int = 1
 
 
 def our_ways(case: Case, threads: int) -> dict[str, Way]:
@@ -68,7 +68,7 @@ def sklearn_ways(case: Case, threads: int) -> dict[str, Way]:
             models = {"Lasso": lasso}
         case "gaussian", "lasso", "folds":
             search = partial(lm.LassoCV, alphas=case.grid / (2 * rows), cv=_splits(case), **limit)
-            models = {"LassoCV": search, "LassoCV in threads": partial(search, n_jobs=threads)}
+            models = {"LassoCV": search, "LassoCV in threads": partial(search, n_jobs=CORES)}
         case "binomial", "ridge", None:
             models = {name: partial(logistic, C=1 / strength, solver=name) for name in newtons}
         case "binomial", "lasso", None:
@@ -125,9 +125,10 @@ def adelie_ways(case: Case, threads: int) -> dict[str, Way]:
     workload, y = case.workload, case.y
     if workload.penalty == "subset" or workload.tuning in ("loo", "evidence"):
         return {}
-    X = case.X
+    X, blocks = case.X, {}
     if workload.columns == "categories":
-        X = adelie.matrix.one_hot(X.astype(float, order="F"), X.max(axis=0) + 1, n_threads=threads)
+        blocks = {"groups": np.cumsum([0, *LEVELS[:-1]]), "penalty": np.ones(len(LEVELS))}
+        X = adelie.matrix.one_hot(X.astype(float, order="F"), np.array(LEVELS), n_threads=threads)
 
     def path(X: Any, y: np.ndarray, grid: np.ndarray, tol: float) -> Any:
         return adelie.grpnet(
@@ -140,6 +141,7 @@ def adelie_ways(case: Case, threads: int) -> dict[str, Way]:
             n_threads=threads,
             early_exit=False,
             progress_bar=False,
+            **blocks,
         )
 
     def down(grid: np.ndarray, tol: float) -> Answer:
@@ -159,7 +161,7 @@ def adelie_ways(case: Case, threads: int) -> dict[str, Way]:
         return {"path": search}
     ways: dict[str, Way] = {"direct": partial(down, np.array([case.strength]))}
     if workload.penalty == "lasso":
-        ways["path"] = partial(down, case.strength * np.geomspace(workload.strength**-0.8, 1, 5))
+        ways["path"] = partial(down, case.strength * np.geomspace(8, 1, 5))
     return ways
 
 
@@ -190,9 +192,14 @@ def load(case: Case, library: str) -> list[str]:
     return list(LIBRARIES[library](case, 1))
 
 
-def attempt(library: str, setting: Setting, cores: int, budget: float) -> Timing:
-    way = LIBRARIES[library](_cases[setting.order], setting.threads or cores)[setting.way]
-    with threadpool_limits(setting.threads):
+def attempt(library: str, setting: Setting, budget: float) -> Timing:
+    way = LIBRARIES[library](_cases[setting.order], setting.threads)[setting.way]
+    # A way that has threads of its own is fastest with one BLAS thread under each.
+    own_threads = library == "adelie" or "threads" in setting.way
+    with (
+        threadpool_limits(1 if own_threads else setting.threads, "blas"),
+        threadpool_limits(setting.threads, "openmp"),
+    ):
         return timed(partial(way, setting.tolerance), budget)
 
 

@@ -4,16 +4,14 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from pkgutil import resolve_name
+from typing import Any, Self
 
 HERE = Path(__file__).parent
 ROOT = HERE.parent
 OURS = "priorfit"
-
-Result = TypeVar("Result")
 
 
 def scripts_of(environment: str) -> Path:
@@ -26,7 +24,7 @@ def scripts_of(environment: str) -> Path:
     if not installed.exists() or installed.read_text() != pins.read_text():
         print(f"Installing the {environment} environment.", file=sys.stderr)
         uv = [sys.executable, "-m", "uv", "--quiet"]
-        subprocess.check_call([*uv, "venv", "--clear", "--python", sys.executable, folder])
+        subprocess.check_call([*uv, "venv", "--allow-existing", "--python", sys.executable, folder])
         subprocess.check_call([*uv, "pip", "sync", "--compile-bytecode", "--python", folder, pins])
         shutil.copy(pins, installed)
     return folder / "bin"
@@ -47,15 +45,20 @@ class Worker:
             )
         self._connection = Connection(near.detach())
 
-    def call(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call(self, function: str, *arguments: Any, seconds: float | None = None) -> Any:
+        """`function` is "module:name", since the module may not be importable here."""
         self._connection.send((function, arguments))
-        result: Result = self._connection.recv()
-        return result
+        if not self._connection.poll(seconds):
+            raise TimeoutError(function)
+        return self._connection.recv()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._process.kill()
         self._process.wait()
         self._connection.close()
@@ -65,4 +68,4 @@ if __name__ == "__main__":
     parent = Connection(int(sys.argv[1]))
     while True:
         function, arguments = parent.recv()
-        parent.send(function(*arguments))
+        parent.send(resolve_name(f"benchmarks.{function}")(*arguments))

@@ -1,6 +1,7 @@
 """Timing, peak memory and Markdown tables. Memory is read from Linux's /proc."""
 
 import ctypes
+import os
 import re
 import time
 from collections.abc import Callable, Iterable
@@ -10,6 +11,7 @@ from typing import Any, NamedTuple
 
 from threadpoolctl import threadpool_info
 
+CORES = len(os.sched_getaffinity(0))
 MEGABYTE = 1e6
 MOST_REPEATS = 200
 

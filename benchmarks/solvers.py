@@ -1,29 +1,35 @@
 """`priorfit.fit(.., posterior=False)` against the fastest peer, at equal accuracy."""
 
-import os
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
-from itertools import product
 from statistics import geometric_mean
 from typing import NamedTuple
 
 import numpy as np
 
 from benchmarks import measure
-from benchmarks.contenders import LIBRARIES, Setting, attempt, load, our_ways, syrk_ways
+from benchmarks.contenders import LIBRARIES, Setting, our_ways, syrk_ways
 from benchmarks.environments import Worker
-from benchmarks.measure import Run, Timing, megabytes, milliseconds, print_row, timed, verdict
+from benchmarks.measure import (
+    CORES,
+    Run,
+    Timing,
+    megabytes,
+    milliseconds,
+    print_row,
+    timed,
+    verdict,
+)
 from benchmarks.workloads import FOLDS, WORKLOADS, Answer, Case, Workload, generate, objective
 from priorfit.core.folds import shuffled
 
-CORES = len(os.sched_getaffinity(0))
 ACCURACY = 1e-6
 TOLERANCES = [10.0**-digits for digits in range(1, 10)]
 BUDGET_SECONDS = 0.6
-HOPELESS = 2.5  # a way that is this many times slower than another peer's gets no more tries
+HOPELESS = 2.5  # a way that is this many times slower than another gets no more tries
 MEAN_TARGET, SYRK_TARGET, COPIES_TARGET, GROWTH_TARGET = 4, 1.5, 1, 12
 
 
@@ -33,7 +39,6 @@ class Entry(NamedTuple):
     timing: Timing
     gap: float
 
-    @property
     def rank(self) -> tuple[bool, float]:
         return not self.gap <= ACCURACY, self.timing.seconds
 
@@ -54,7 +59,12 @@ class Race:
     def __init__(self, case: Case, workers: Callable[[str], Worker], verbose: bool) -> None:
         self.case, self.workers, self.verbose = case, workers, verbose
         fit_ours(case, 0)
-        self.ours = fit_ours(case, BUDGET_SECONDS)
+        by_order = {
+            order: fit_ours(replace(case, X=np.asarray(case.X, order=order)), BUDGET_SECONDS / 2)
+            for order in "CF"
+        }
+        self.order = min(by_order, key=lambda order: by_order[order].seconds)
+        self.ours = by_order[self.order]
         model = self.ours.result.to_dict()
         self.answer = answer_of(case, model)
         self.best = {self.answer.strength: objective(case, self.answer)}
@@ -79,23 +89,17 @@ class Race:
         return value / self.best[strength] - 1
 
     def enter(self, library: str) -> None:
-        tried = [
-            self._loosest(library, way)
-            for way in self.workers(library).call(load, self.case, library)
-        ]
-        if not tried:
+        ways = self.workers(library).call("contenders:load", self.case, library)
+        if not ways:
             return
-        best = min(tried, key=lambda entry: entry.rank)
-        if not self._hopeless(best):
-            others = {
-                best.setting._replace(order=order, threads=threads)
-                for order, threads in product("FC", [1, None])
-            }
-            tried += [self._try(library, setting) for setting in others - {best.setting}]
-            best = min(tried, key=lambda entry: entry.rank)
-            again = self._try(library, best.setting, BUDGET_SECONDS)
-            best = min(best, again, key=lambda entry: entry.rank)
-        self.entries = sorted([*self.entries, best], key=lambda entry: entry.rank)
+        tried = sorted((self._loosest(library, way) for way in ways), key=Entry.rank)
+        tried += [
+            self._tuned(entry) for entry in tried if not _hopeless(entry, self.entries + tried)
+        ]
+        best = min(tried, key=Entry.rank)
+        if not _hopeless(best, self.entries) and best.timing.seconds < 3 * BUDGET_SECONDS:
+            best = min(best, self._try(library, best.setting, BUDGET_SECONDS), key=Entry.rank)
+        self.entries = sorted([*self.entries, best], key=Entry.rank)
 
     def check_ours(self) -> float:
         """Our gap, once the fastest peer has also had a go at a far tighter tolerance."""
@@ -105,28 +109,41 @@ class Race:
         return self.gap(self.answer)
 
     def _loosest(self, library: str, way: str) -> Entry:
-        self._try(library, Setting(way, TOLERANCES[0]))  # imports and compiles
+        if library == "skglm":  # it compiles at its first fit
+            self._try(library, Setting(way, TOLERANCES[0]))
         for tolerance in TOLERANCES:
             entry = self._try(library, Setting(way, tolerance))
-            if entry.gap <= ACCURACY or self._hopeless(entry):
+            if entry.gap <= ACCURACY or _hopeless(entry, self.entries):
                 break
         return entry
 
-    def _hopeless(self, entry: Entry) -> bool:
-        accurate = [other.timing.seconds for other in self.entries if other.gap <= ACCURACY]
-        return entry.timing.seconds > HOPELESS * min(accurate, default=np.inf)
+    def _tuned(self, entry: Entry) -> Entry:
+        """Keep each change of setting that is faster and still accurate."""
+        changes: list[dict] = [{"order": "C"}, {"threads": CORES}]
+        if entry.setting.tolerance < TOLERANCES[0]:
+            changes.append({"tolerance": 3 * entry.setting.tolerance})
+        for change in changes:
+            changed = self._try(entry.library, entry.setting._replace(**change))
+            entry = min(entry, changed, key=Entry.rank)
+        return entry
 
-    def _try(self, library: str, setting: Setting, budget: float = 0) -> Entry:
-        timing = self.workers(library).call(attempt, library, setting, CORES, budget)
+    def _try(self, library: str, setting: Setting, budget: float = BUDGET_SECONDS / 20) -> Entry:
+        timing = self.workers(library).call("contenders:attempt", library, setting, budget)
         entry = Entry(library, setting, timing, self.gap(timing.result))
         if self.verbose:
             print(f"  {_describe(entry)}: {setting}, gap {entry.gap:.0e}", file=sys.stderr)
         return entry
 
 
+def _hopeless(entry: Entry, rivals: list[Entry]) -> bool:
+    accurate = [rival.timing.seconds for rival in rivals if rival.gap <= ACCURACY]
+    return entry.timing.seconds > HOPELESS * min(accurate, default=np.inf)
+
+
 def _describe(entry: Entry) -> str:
     """A peer that was stopped short of the accuracy would need more than its time."""
-    return f"{entry.library} {'' if entry.gap <= ACCURACY else '>'}{milliseconds(entry.timing.seconds)}"
+    mark = "" if entry.gap <= ACCURACY else ">"
+    return f"{entry.library} {mark}{milliseconds(entry.timing.seconds)}"
 
 
 def print_race(race: Race) -> float | None:
@@ -137,7 +154,7 @@ def print_race(race: Race) -> float | None:
         name += f", {len(race.case.grid)} strengths"
     elif workload.penalty == "lasso":
         name += f", {np.count_nonzero(race.answer.coefficients)} non-zero"
-    cells = [name, milliseconds(ours.seconds), megabytes(ours.extra_bytes)]
+    cells = [name, f"{milliseconds(ours.seconds)} ({race.order})", megabytes(ours.extra_bytes)]
     if not race.entries:
         print_row(*cells, *[""] * 5, target, "")
         return None
@@ -145,7 +162,7 @@ def print_race(race: Race) -> float | None:
     ratio = peer.timing.seconds / ours.seconds
     print_row(
         *cells,
-        f"{_describe(peer)} ({peer.setting.way})",
+        f"{_describe(peer)} ({peer.setting.way}, {peer.setting.order})",
         megabytes(peer.timing.extra_bytes),
         f"{gap:.0e}; {race.gap(peer.timing.result):.0e}",
         ", ".join(map(_describe, others)),
@@ -195,7 +212,7 @@ def chosen(run: Run) -> list[Workload]:
 
 
 def race_peers(run: Run) -> None:
-    columns = "Workload|Ours, ms|MB|Fastest peer, ms|MB|Gap: ours; peer|Other peers, ms|Ratio|Target|Result"
+    columns = "Workload|Ours, ms|MB|Fastest peer, ms|MB|Our gap; its|Others, ms|Ratio|Target|Result"
     measure.print_header("Solvers", *columns.split("|"))
     ratios, notes = [], []
     with ExitStack() as stack:
@@ -222,7 +239,7 @@ def race_peers(run: Run) -> None:
             )
             notes += _method(run)
             notes.append(
-                f"adelie brings its own BLAS: {workers('adelie').call(measure.blas_kernels)}."
+                f"adelie brings its own BLAS: {workers('adelie').call('measure:blas_kernels')}."
             )
     measure.print_notes(notes)
 
@@ -231,8 +248,8 @@ def _method(run: Run) -> list[str]:
     notes = [
         "Each time is the best of repeated warm calls. MB is the rise of peak memory in one call.",
         "A gap is the objective's relative excess over the best found. Each peer gets its fastest "
-        f"solver, memory order and thread count, at the loosest tolerance with a gap of {ACCURACY:g} "
-        "at most. priorfit gets its defaults and a row-major array.",
+        "solver, memory order and thread count, at the loosest tolerance that gives a gap of "
+        f"{ACCURACY:g} at most. priorfit gets its defaults and its faster order: C or F.",
         "Searches share their folds and strengths; their gap is that of the final fit.",
         "`>` marks a peer that was stopped, or ended, short of that accuracy.",
     ]

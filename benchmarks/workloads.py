@@ -24,7 +24,7 @@ class Workload:
     family: Literal["gaussian", "binomial", "poisson"] = "gaussian"
     tuning: Literal["folds", "loo", "evidence"] | None = None
     columns: Literal["normal", "awkward", "categories"] = "normal"
-    strength: float = 1.0  # λ; for a lasso, as a share of the λ that zeroes every coefficient
+    strength: float = 1.0  # λ; for a lasso, λ over twice the rows
     slow: tuple[str, ...] = ()  # peers that are far behind the fastest, and left out by default
     beside_syrk: bool = False
     tenfold: bool = False  # also fitted at ten times the rows
@@ -40,18 +40,28 @@ WORKLOADS = [
     Workload("Lasso", 100_000, 200, "lasso", 1, strength=0.01, beside_syrk=True, tenfold=True),
     Workload("Ridge by leave-one-out", 20_000, 200, "ridge", 10, tuning="loo", tenfold=True),
     Workload("Ridge by evidence", 20_000, 200, "ridge", 10, tuning="evidence", tenfold=True),
-    Workload("Wide lasso, weak penalty", 500, 10_000, "lasso", 2, strength=0.06),
-    Workload("Wide lasso, strong penalty", 500, 10_000, "lasso", 2, strength=0.22),
-    Workload("Lasso 5-fold path", 20_000, 200, "lasso", 5, tuning="folds", tenfold=True),
-    Workload("Wide lasso 5-fold path", 500, 5_000, "lasso", 5, tuning="folds"),
+    Workload("Wide lasso, weak penalty", 500, 10_000, "lasso", 2, strength=0.045, slow=("glum",)),
+    Workload("Wide lasso, strong penalty", 500, 10_000, "lasso", 2, strength=0.17, slow=("glum",)),
+    Workload(
+        "Lasso 5-fold path", 20_000, 200, "lasso", 5, tuning="folds", slow=("glum",), tenfold=True
+    ),
+    Workload("Wide lasso 5-fold path", 500, 5_000, "lasso", 5, tuning="folds", slow=("glum",)),
     Workload("Logistic L2", 200_000, 50, "ridge", 5, "binomial", tenfold=True),
     Workload("Poisson L2", 200_000, 50, "ridge", 5, "poisson", tenfold=True),
     Workload(
         "Logistic L2, rare and skewed", 200_000, 50, "ridge", 1.5, "binomial", columns="awkward"
     ),
-    Workload("Logistic L1", 50_000, 200, "lasso", 3, "binomial", strength=0.05, tenfold=True),
+    Workload("Logistic L1", 50_000, 200, "lasso", 3, "binomial", strength=0.005, tenfold=True),
     Workload(
-        "Logistic L1 5-fold path", 10_000, 100, "lasso", 3, "binomial", tuning="folds", tenfold=True
+        "Logistic L1 5-fold path",
+        10_000,
+        100,
+        "lasso",
+        3,
+        "binomial",
+        tuning="folds",
+        slow=("glum",),
+        tenfold=True,
     ),
     Workload(
         "Poisson, categories", 500_000, 5, "ridge", 3, "poisson", columns="categories", tenfold=True
@@ -102,6 +112,17 @@ def outcomes(draw: np.random.Generator, family: str, signal: np.ndarray) -> np.n
     return mean if family == "gamma" else draw.poisson(mean).astype(float)
 
 
+def linear(
+    draw: np.random.Generator, rows: int, width: int, family: str = "gaussian"
+) -> tuple[np.ndarray, np.ndarray]:
+    X = correlated(draw, rows, width)
+    return X, outcomes(draw, family, X @ draw.normal(size=width))
+
+
+def as_columns(X: np.ndarray, **others: np.ndarray) -> dict[str, np.ndarray]:
+    return {f"x{place}": column for place, column in enumerate(X.T.copy())} | others
+
+
 def generate(workload: Workload, seed: int) -> Case:
     draw, rows, width = np.random.default_rng(seed), workload.rows, workload.width
     if workload.columns == "categories":
@@ -117,8 +138,8 @@ def generate(workload: Workload, seed: int) -> Case:
         effects[draw.permutation(width)[real[workload.penalty] :]] = 0
         signal = X @ effects
     y = outcomes(draw, workload.family, signal)
-    unit = 2 * np.abs((y - y.mean()) @ X).max() if workload.penalty == "lasso" else 1.0
-    return Case(workload, X, y, float(unit * workload.strength))
+    unit = 2 * rows if workload.penalty == "lasso" else 1
+    return Case(workload, X, y, unit * workload.strength)
 
 
 def design(case: Case) -> Any:
