@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from priorfit.core.active_set import minimize_block, violations
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.factors import Factor, factorize
 from priorfit.core.failures import NotConverged, Unidentified
+from priorfit.core.lazy import cached_property
 from priorfit.core.penalty import Penalty
 from priorfit.core.quadratic import Bowl
 

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from priorfit.core.failures import NoAnswer, NotConverged
-from priorfit.core.newton import COSTLY_CURVATURE, Fit, Position, descend
+from priorfit.core.newton import Fit, Position, descend, has_costly_curvature
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Bowl
 from priorfit.core.strengths import Goal, settle
@@ -64,24 +64,31 @@ def _fit_shape(problem: Problem, goal: Goal, before: Fit | None) -> Fit:
 
 
 def _first(problem: Problem, goal: Goal) -> Position:
-    """Where Newton starts: for a large table, at the fit of a sample, with its curvature."""
+    """Where Newton starts: for a large table, at the fit of a sample of its rows."""
     likelihood, matrix = problem.likelihood, problem.likelihood.matrix
     count = max(matrix.rows // SAMPLE_SHARE, SAMPLE_ROWS_PER_COLUMN * matrix.size)
-    costly = matrix.rows * matrix.width**2 > COSTLY_CURVATURE and 4 * count < matrix.rows
-    if costly and not (likelihood.family.quadratic or likelihood.past or matrix.coded):
-        sample = likelihood.take(
-            np.sort(np.random.default_rng(0).integers(matrix.rows, size=count))
-        )
-        sample = replace(sample, weights=sample.weights * (matrix.rows / count))
+    large = has_costly_curvature(matrix) and 4 * count < matrix.rows and matrix.rows > 20_000
+    if large and not (likelihood.family.quadratic or likelihood.past):
         with suppress(NoAnswer):
-            rough = replace(problem, likelihood=sample, lenient=False)
-            fit = _fit_shape(rough, replace(goal, quick=True), None)
-            # A column that the sample missed has no curvature there, and would be sent far off.
-            if not rough.coordinates.vacant.any():
-                opening = likelihood.expand(fit.theta, fit.position.bowl.quadratic.gram)
-                if opening.value < problem.null.value:
-                    basis = problem.coordinates.basis
-                    return Position(
-                        likelihood, Bowl(opening, basis), basis.invert(fit.theta), False
-                    )
+            return _from_sample(problem, goal, count)
     return Position(likelihood, problem.bowl, problem.start)
+
+
+def _from_sample(problem: Problem, goal: Goal, count: int) -> Position:
+    likelihood, matrix = problem.likelihood, problem.likelihood.matrix
+    sample = likelihood.take(np.sort(np.random.default_rng(0).integers(matrix.rows, size=count)))
+    sample = replace(sample, weights=sample.weights * (matrix.rows / count))
+    rough = replace(problem, likelihood=sample, lenient=False)
+    fit = _fit_shape(rough, replace(goal, quick=True), None)
+    # The sample's curvature saves a wide table a pass, if it saw each column as the whole does.
+    ratios = (rough.moments.diagonal + 1e-300) / (problem.moments.diagonal + 1e-300)
+    typical = (np.abs(np.log(ratios)) < 0.2).all()
+    # A column that lives in a handful of the sampled rows is better started at zero.
+    rows_seen = count * problem.moments.diagonal / (problem.moments.first[0] * problem.extents**2)
+    theta = fit.theta if typical else np.where(rows_seen > 5, fit.theta, 0)
+    carried = fit.position.bowl.quadratic.gram if typical and matrix.width > 64 else None
+    opening = likelihood.expand(theta, carried)
+    if not opening.value < problem.null.value:
+        raise NotConverged
+    basis = problem.coordinates.basis
+    return Position(likelihood, Bowl(opening, basis), basis.invert(theta), exact=carried is None)

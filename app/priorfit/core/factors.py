@@ -1,15 +1,15 @@
 """Solving with H = G + diag(precision) on some coordinates, by the method that suits G."""
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
 from priorfit.core.arrays import Floats, Indices
-from priorfit.core.failures import Unidentified
+from priorfit.core.failures import NotConverged, Unidentified
 from priorfit.core.gram import RowGram, StoredGram
+from priorfit.core.lazy import cached_property
 from priorfit.core.quadratic import Bowl
 
 # Cholesky loses as many digits as the condition number has; below this reciprocal, QR takes over.
@@ -58,6 +58,8 @@ def factorize(bowl: Bowl, precision: Floats, free: Indices) -> Factor:
     factor = Cholesky(bowl, precision, free)
     if factor.condition > POOR_CONDITION:
         return factor
+    if not np.isfinite(bowl.diagonal + precision).all():
+        raise NotConverged(np.flatnonzero(~np.isfinite(bowl.diagonal + precision)))
     if len(precision) <= LARGEST_QR and (precision[free] >= 0).all():
         return Orthogonal(bowl, precision, free)
     if factor.condition > DEPENDENT:

@@ -62,7 +62,7 @@ class Family(ABC):
 
     def anchor(self, target: Floats) -> Floats:
         """The part of the deviance that η does not change, so that it is worked out once."""
-        return np.log(np.where(target > 0, target, 1.0))
+        return np.log(target + (target == 0))
 
     def link(self, mean: float) -> float:
         return float(np.log(max(mean, 1e-300)))
@@ -76,7 +76,7 @@ class Family(ABC):
 
     def escape(self, target: Floats) -> Floats:
         """The direction in which η can go for ever and fit each row better, or 0."""
-        return np.where(target == 0, -1.0, 0.0)
+        return -1.0 * (target == 0)
 
     def reshaped(self, target: Floats, eta: Floats, weights: Floats, past: "Family") -> "Family":
         """With the shape that fits these rows, and the earlier ones, best."""
@@ -132,10 +132,10 @@ class Binomial(Family):
         odds = np.exp(-np.abs(eta))
         likely = 1 / (1 + odds)
         unlikely = odds * likely
-        surprise = (eta > 0) - target
+        surprise = ~np.signbit(eta) - target
         deviance = 2 * (anchor + np.log1p(odds) + surprise * eta)
         variance = likely * unlikely
-        return Rows(deviance, np.where(eta > 0, unlikely, -unlikely) - surprise, variance, variance)
+        return Rows(deviance, np.copysign(unlikely, eta) - surprise, variance, variance)
 
     def anchor(self, target: Floats) -> Floats:
         anchor, mixed = np.zeros(len(target)), (target > 0) & (target < 1)

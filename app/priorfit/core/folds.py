@@ -1,11 +1,11 @@
 """Which rows are held out together."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices, Mask
+from priorfit.core.lazy import cached_property
 
 
 @dataclass(frozen=True)

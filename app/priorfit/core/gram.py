@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from priorfit.core.arrays import NO_INDICES, Floats, Indices
 from priorfit.core.basis import Basis
+from priorfit.core.lazy import cached_property
 from priorfit.core.matrix import Matrix
 from priorfit.core.threads import in_parallel
 
@@ -85,7 +85,7 @@ class GramSum:
 
     def __init__(self, matrix: Matrix) -> None:
         self.panel = np.zeros((matrix.size, matrix.size - matrix.tail))
-        self.diagonal = np.zeros(matrix.size + 1)
+        self.diagonal = np.zeros(matrix.size)
 
     def add(self, chunk: Matrix, weights: Floats) -> None:
         chunk.add_products(weights, self.panel, self.diagonal)
@@ -100,7 +100,7 @@ class GramSum:
         square = panel[:head]
         np.copyto(square, square.T.copy(), where=np.tri(head, k=-1, dtype=bool).T)
         square.flat[:: head + 1] += diagonal[:head]
-        return StoredGram(panel, diagonal[head:-1])
+        return StoredGram(panel, diagonal[head:])
 
 
 class RowGram:

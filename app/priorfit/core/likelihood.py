@@ -1,7 +1,6 @@
 """The rows of a fit, and the summary of those that came before them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.families import Family
 from priorfit.core.gram import Gram, GramSum, RowGram, StoredGram
+from priorfit.core.lazy import cached_property
 from priorfit.core.matrix import Matrix
 from priorfit.core.quadratic import Quadratic
 from priorfit.core.threads import in_parallel
@@ -146,6 +146,15 @@ class Likelihood:
         base, total = self.target[np.argmax(self.weights)], self.weights.sum()
         level = self.family.link(float(base + self.weights @ (self.target - base) / total))
         return level if self.offset is None else level - float(self.weights @ self.offset / total)
+
+    def one_class_level(self) -> float | None:
+        """If every outcome is at one end of its range, the intercept given half a row otherwise."""
+        counted = self.weights > 0
+        escapes = self.family.escape(self.target[counted])
+        if abs(escapes.sum()) < len(escapes):
+            return None
+        level = self.family.link(self.target[counted][0] - escapes[0] / (2 * len(escapes) + 2))
+        return level if self.offset is None else level - float(self.offset[counted].mean())
 
     def reshaped(self, theta: Floats) -> "Likelihood":
         """With the family's shape fitted at θ."""

@@ -7,20 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
-from priorfit.core.compiled import kernel, reads, writes
-from priorfit.core.threads import in_parallel, spans
+from priorfit.core.passes import add_coded_pairs, add_coded_rows, add_dense_products, scan
+from priorfit.core.threads import spans
 
 CELLS_IN_CACHE = 100_000
 MOST_CHUNK_ROWS = 16_384
-
-
-class Scan(NamedTuple):
-    """Each column's range, and its weighted sum and sum of squares about a centre."""
-
-    lowest: Floats
-    highest: Floats
-    total: Floats
-    squares: Floats
 
 
 class Coded(NamedTuple):
@@ -42,6 +33,7 @@ class Matrix:
     coded: tuple[Coded, ...]
     size: int
     tail: int = 0
+    surveyed: tuple[Floats, Floats] | None = None  # the dense columns' `moments` at unit weights
 
     @property
     def rows(self) -> int:
@@ -103,10 +95,11 @@ class Matrix:
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
         """Each column's weighted sum and sum of squares."""
         count = self.dense.shape[1]
-        scanned = scan(self.dense, weights, np.zeros(count) if self.center is None else self.center)
         sums, squares = np.zeros((2, self.size + 1))
         sums[0] = squares[0] = weights.sum()
-        sums[1 : 1 + count], squares[1 : 1 + count] = scanned.total, scanned.squares
+        center = np.zeros(count) if self.center is None else self.center
+        known = self.surveyed if (weights == 1).all() else None
+        sums[1 : 1 + count], squares[1 : 1 + count] = known or scan(self.dense, weights, center)[2:]
         for codes, values in self.coded:
             np.add.at(sums, codes, weights if values is None else weights * values)
             np.add.at(squares, codes, weights if values is None else weights * values**2)
@@ -128,84 +121,12 @@ class Matrix:
 
     def add_products(self, weights: Floats, panel: Floats, diagonal: Floats) -> None:
         """Add a centred chunk's Zᵀ W Z: its lower triangle, with the coded diagonal set apart."""
-        end = 1 + self.dense.shape[1]
-        panel[0, 0] += weights.sum()
-        panel[1:end, 0] += weights @ self.dense
-        if weights.min() == weights.max():
-            panel[1:end, 1:end] += weights[0] * (self.dense.T @ self.dense)
-        else:
-            scaled = self.dense * np.sqrt(weights)[:, None]
-            panel[1:end, 1:end] += scaled.T @ scaled
+        add_dense_products(self.dense, weights, panel)
         for place, (codes, values) in enumerate(self.coded):
             weighted = weights if values is None else weights * values
-            _add_rows(codes, weighted, self.dense, panel)
-            np.add.at(diagonal, codes, weighted if values is None else weighted * values)
+            squared = weighted if values is None else weighted * values
+            add_coded_rows(codes, weighted, squared, self.dense, panel, diagonal)
             for others, factors in self.coded[:place]:
-                _add_pairs(
+                add_coded_pairs(
                     codes, others, weighted if factors is None else weighted * factors, panel
                 )
-
-
-def scan(table: Floats, weights: Floats, center: Floats) -> Scan:
-    """One pass over a table. A cell that is not finite makes its column's total so."""
-
-    def scan_share(rows: slice) -> Floats:
-        found = np.zeros((4, table.shape[1]))
-        found[0], found[1] = np.inf, -np.inf
-        if table.flags.c_contiguous:
-            _scan_rows(table[rows], weights[rows], center, found)
-        else:
-            _scan_columns(table[rows], weights[rows], center, found)
-        return found
-
-    first, *others = in_parallel(scan_share, spans(len(table), table.size))
-    for other in others:
-        first[0], first[1] = np.minimum(first[0], other[0]), np.maximum(first[1], other[1])
-        first[2:] += other[2:]
-    return Scan(*first)
-
-
-@kernel(reads(2), reads(1), reads(1), writes(2))
-def _scan_rows(table: Floats, weights: Floats, center: Floats, found: Floats) -> None:
-    lowest, highest, total, squares = found[0], found[1], found[2], found[3]
-    for row in range(table.shape[0]):
-        weight, cells = weights[row], table[row]
-        for column in range(len(cells)):
-            cell = cells[column]
-            lowest[column] = cell if cell < lowest[column] else lowest[column]
-            highest[column] = cell if cell > highest[column] else highest[column]
-        for column in range(len(cells)):
-            gap = cells[column] - center[column]
-            total[column] += weight * gap
-            squares[column] += weight * gap * gap
-
-
-@kernel(reads(2, "A"), reads(1), reads(1), writes(2))
-def _scan_columns(table: Floats, weights: Floats, center: Floats, found: Floats) -> None:
-    for column in range(table.shape[1]):
-        lowest, highest, total, squares = np.inf, -np.inf, 0.0, 0.0
-        for row in range(table.shape[0]):
-            cell = table[row, column]
-            lowest = cell if cell < lowest else lowest
-            highest = cell if cell > highest else highest
-            gap = cell - center[column]
-            total += weights[row] * gap
-            squares += weights[row] * gap * gap
-        found[0, column], found[1, column] = lowest, highest
-        found[2, column], found[3, column] = total, squares
-
-
-@kernel(reads(1, dtype="intp"), reads(1), reads(2, "A"), writes(2))
-def _add_rows(codes: Indices, weights: Floats, dense: Floats, panel: Floats) -> None:
-    for row in range(len(codes)):
-        if codes[row] < len(panel):
-            panel[codes[row], 0] += weights[row]
-            for column in range(dense.shape[1]):
-                panel[codes[row], 1 + column] += weights[row] * dense[row, column]
-
-
-@kernel(reads(1, dtype="intp"), reads(1, dtype="intp"), reads(1), writes(2))
-def _add_pairs(codes: Indices, others: Indices, weights: Floats, panel: Floats) -> None:
-    for row in range(len(codes)):
-        if codes[row] < len(panel) and others[row] < len(panel):
-            panel[codes[row], others[row]] += weights[row]

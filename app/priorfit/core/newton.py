@@ -2,14 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from priorfit.core.arrays import Floats
 from priorfit.core.failures import NotConverged, Separated, Unidentified
 from priorfit.core.gram import StoredGram
+from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood import Likelihood
+from priorfit.core.matrix import Matrix
 from priorfit.core.penalty import Penalty
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Bowl, Quadratic
@@ -20,8 +21,8 @@ from priorfit.core.strengths import TOLERANCE as FINE
 # The most that one coefficient's last step may move any row's predictor. The step is then taken,
 # which squares the error.
 TOLERANCE = 1e-7
-LARGE_TOLERANCE = 1e-5
-QUICK_TOLERANCE = 1e-3
+LARGE_TOLERANCE = 1e-4
+QUICK_TOLERANCE = 1e-2
 PATIENCE, MOST_STEPS = 25, 300
 MOST_HALVINGS = 60
 # Multiplications in a curvature matrix, from which it pays to reuse one.
@@ -70,9 +71,10 @@ def descend(
     if problem.likelihood.family.quadratic:
         solution = solve(at.bowl, before.minimum.point if before else at.point, before, FINE)
         return Fit(solution, at)
-    matrix, basis = problem.likelihood.matrix, at.bowl.basis
-    costly = matrix.rows * matrix.width**2 > COSTLY_CURVATURE and matrix.width > 12
+    costly, basis = has_costly_curvature(problem.likelihood.matrix), at.bowl.basis
     tolerance = QUICK_TOLERANCE if quick else LARGE_TOLERANCE if costly else TOLERANCE
+    # The wider the table, the slower a carried curvature may converge and still be the cheaper way.
+    slowest_rate = min(max(problem.likelihood.matrix.width / 400, 0.1), 0.5)
     drifts = [np.inf]
     for count in range(MOST_STEPS):
         # The strengths need be no more exact than the quadratic that they are tuned on.
@@ -80,23 +82,34 @@ def descend(
         try:
             before = solution = solve(at.bowl, at.point, before, precision)
         except Unidentified as failure:
-            # These columns were independent until their rows' curvature vanished.
-            raise Separated(failure.columns) if count else failure from None
+            # Flat columns were independent until their rows' curvature vanished.
+            unpenalised = (problem.stack.flat | (problem.stack.toll > 0))[failure.columns].all()
+            raise Separated(failure.columns) if count and unpenalised else failure from None
         step = solution.minimum.point - at.point
         moves = np.abs(basis.apply(step)) * problem.extents
         drift = moves.max()
         arrived = drift < tolerance or (drift > drifts[-1] / 2 and _is_rounding(at, step))
-        if arrived and (quick or (at.exact and precision < TOLERANCE)):
+        tuned = precision < tolerance or not problem.stack.depends_on_noise
+        if arrived and (quick or (at.exact and tuned)):
             return Fit(solution, at)
         if count >= 6 and drift > 0.01:
             _check_separation(problem, at.likelihood, solution, step)
         if count >= PATIENCE and drift > max(drifts[-4:]) / 2:
             # A coefficient on the edge of the face makes the tuned strengths jump back and forth.
             solve = at_strengths_of(solution, solution.penalty)
-        reuse = costly and drift < min(drifts[-1] / 2, 2) and (quick or drift > 5 * tolerance)
+        # The last expansion must be exact, so it is made as soon as it is expected to suffice.
+        expected = drift * min(drift / drifts[-1], 0.5) if count else drift
+        brisk = drift < min(drifts[-1] * (0.5 if quick else slowest_rate), 2)
+        reuse = costly and brisk and (quick or expected > tolerance / 2)
         at = _search_line(at, solution, reuse)
         drifts.append(drift)
     raise NotConverged(np.flatnonzero(moves > 0.1 * drift))
+
+
+def has_costly_curvature(matrix: Matrix) -> bool:
+    """Whether a pass that forms the curvature costs far more than one for the slope alone."""
+    products = matrix.width**2 + 20 * len(matrix.coded) ** 2
+    return products > 150 and matrix.rows * products > COSTLY_CURVATURE
 
 
 def at_strengths_of(solution: Solution, penalty: Penalty) -> Solver:
@@ -122,9 +135,8 @@ def _search_line(at: Position, solution: Solution, reuse: bool) -> Position:
     inside = np.array_equal(penalty.clip(at.point), at.point)
     ceiling = here.value + penalty.value(at.point) if inside else np.inf
     ceiling += 1e-10 * (ceiling + here.gram.first[0])
-    point, carried = solution.minimum.point, here.gram if reuse else None
-    if not isinstance(carried, StoredGram) or len(carried.tail):
-        carried = None
+    point = solution.minimum.point
+    carried = here.gram if reuse and isinstance(here.gram, StoredGram) else None
     for _ in range(MOST_HALVINGS):
         there = at.likelihood.expand(basis.apply(point), carried)
         if there.value + penalty.value(point) <= ceiling and np.isfinite(there.slope).all():
@@ -138,7 +150,7 @@ def _secant_update(here: Quadratic, there: Quadratic, gram: StoredGram) -> Quadr
     """BFGS: make the carried curvature agree with the change of slope that was seen."""
     step, change = there.point - here.point, here.slope - there.slope
     predicted = gram.times(step)
-    if not 0.1 * (step @ predicted) < step @ change < 10 * (step @ predicted):
+    if len(gram.tail) or not 0.1 * (step @ predicted) < step @ change < 10 * (step @ predicted):
         return there
     pair = np.array([change, predicted])
     update = pair.T / [step @ change, -(step @ predicted)] @ pair

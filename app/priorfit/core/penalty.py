@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices, Mask
+from priorfit.core.lazy import cached_property
 from priorfit.core.priors import Shape
 
 

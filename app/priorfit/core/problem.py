@@ -1,7 +1,6 @@
 """Some rows and their priors, made ready to solve."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from priorfit.core.coordinates import Coordinates, Structure, choose_coordinates
 from priorfit.core.factors import factorize
 from priorfit.core.failures import Unidentified
 from priorfit.core.gram import Gram
+from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood import Likelihood
 from priorfit.core.penalty import Stack
 from priorfit.core.quadratic import Bowl, Quadratic
@@ -33,11 +33,14 @@ class Problem:
         """The deviance about a first guess."""
         if self.given:
             return self.given
-        if self.likelihood.past and not self.likelihood.family.quadratic:
-            return self.likelihood.expand(self.likelihood.past.quadratic.point)
-        theta = np.zeros(self.likelihood.matrix.size)
+        likelihood, theta = self.likelihood, np.zeros(self.likelihood.matrix.size)
         theta[0] = self.null.point[0]
-        return self.likelihood.expand(theta, expected=True)
+        level = likelihood.expand(theta, expected=True)
+        if not likelihood.past or likelihood.family.quadratic:
+            return level
+        # The last fit is the better start, unless the new rows lie far from the old.
+        carried = likelihood.expand(likelihood.past.quadratic.point)
+        return carried if carried.value < level.value else level
 
     @cached_property
     def moments(self) -> Gram:

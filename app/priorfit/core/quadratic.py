@@ -1,13 +1,13 @@
 """The deviance near a point: exact for the Gaussian family, and all that a model keeps of rows."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from priorfit.core.arrays import Floats
 from priorfit.core.basis import Basis
 from priorfit.core.gram import Gram
+from priorfit.core.lazy import cached_property
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +65,8 @@ class Bowl:
     def __init__(self, quadratic: Quadratic, basis: Basis) -> None:
         self.quadratic = quadratic
         self.basis = basis
+        # Each solve along a path starts where the last one ended.
+        self._last: tuple[bytes, tuple[float, Floats]] | None = None
 
     @cached_property
     def gram(self) -> Gram:
@@ -76,4 +78,6 @@ class Bowl:
 
     def at(self, point: Floats) -> tuple[float, Floats]:
         """The deviance at v, and its slope in θ."""
-        return self.quadratic.at(self.basis.apply(point))
+        if self._last is None or self._last[0] != point.tobytes():
+            self._last = point.tobytes(), self.quadratic.at(self.basis.apply(point))
+        return self._last[1]

@@ -7,7 +7,6 @@ which the scale collapses to zero on weak signals and the intervals with it.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from priorfit.core.convex import Minimum
 from priorfit.core.factors import Cholesky
 from priorfit.core.failures import NotConverged
 from priorfit.core.gram import RowGram
+from priorfit.core.lazy import cached_property
 from priorfit.core.penalty import Penalty
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Bowl, Quadratic

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.linalg import lapack
 
 from priorfit.core.arrays import NO_INDICES, Floats, Indices, Mask
 from priorfit.core.factors import DEPENDENT
+from priorfit.core.lazy import cached_property
 
 # The best objective with only these members allowed, tolls aside; the least that losing each one
 # would add to it; and how much each seems to matter.

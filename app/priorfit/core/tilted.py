@@ -5,13 +5,13 @@ rule holds deep in a tail, under a narrow pair of bounds and for a prior with tw
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from numpy.polynomial import legendre
 from scipy import special
 
 from priorfit.core.arrays import Floats
+from priorfit.core.lazy import cached_property
 
 _NODES, _WEIGHTS = legendre.leggauss(8)
 _NEAR = np.array([0.7, 1.5, 2.5, 4, 6, 9, 14, 24, 48])

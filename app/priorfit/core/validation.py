@@ -136,6 +136,9 @@ class _Validator:
     def _path(self, training: Problem, grid: Floats, fit: Fit | None) -> tuple[Floats, Fit | None]:
         """θ at each strength; NaN from the first that has no answer."""
         thetas = np.full((training.likelihood.matrix.size, len(grid)), np.nan)
+        if (level := training.likelihood.one_class_level()) is not None:
+            thetas[0], thetas[1:] = level, 0
+            return thetas, None
         try:
             if len(grid) > 1 and is_ridge(training) and not training.likelihood.wide:
                 return RidgePath(training, grid).thetas, None

@@ -1,7 +1,6 @@
 """Choosing by held-out loss: a strength, a polynomial's degree, and one of several candidates."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from priorfit.core import folds
 from priorfit.core.estimate import estimate
 from priorfit.core.families import Family
+from priorfit.core.lazy import cached_property
 from priorfit.core.strengths import Goal
 from priorfit.core.validation import Scores, cross_validate, first_adequate
 from priorfit.errors import InvalidInput, bad_option
@@ -49,7 +49,7 @@ class Chooser:
     def choose(self) -> tuple[Draft, dict[str, Any], list[Caveat]]:
         """The draft to fit, with the reply's account of how it was chosen."""
         first, listing = self.drafter.proposals[0], self.options.candidates is not None
-        if not (listing or self.options.cv or first.open_degrees()):
+        if not (listing or self.options.cv or first.outline.open_degrees):
             draft = self._draft(first)
             if not draft.problem.stack.searched.any():
                 return draft, {}, []
@@ -78,7 +78,7 @@ class Chooser:
 
     def _best_degrees(self, proposal: Proposal) -> Trial:
         """For each variable in turn, the lowest degree within a standard error of the best."""
-        names = proposal.open_degrees()
+        names = proposal.outline.open_degrees
         if not names:
             return self._try(proposal)
         degrees, tried = dict.fromkeys(names, 1), {}
@@ -183,7 +183,7 @@ class Chooser:
 
 def _entry(trial: Trial, chosen: bool) -> dict[str, Any]:
     return {
-        "formula": str(trial.proposal.formula),
+        "formula": trial.proposal.outline.text,
         "prior": trial.proposal.beliefs.prior.model_dump()["type"],
         "train_loss": finite(trial.train_loss),
         "loss": finite(trial.loss),

@@ -1,8 +1,9 @@
 """From a request to the models it puts forward, all on the same rows."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from priorfit.core.arrays import Floats
 from priorfit.core.families import FAMILIES
@@ -14,12 +15,12 @@ from priorfit.model.spec import Beliefs, Spec, Target, unknown_prior
 from priorfit.schemas.fit import Candidate, FitOptions
 from priorfit.tables.design import place_rows
 from priorfit.tables.design_layout import Layout, lay_out
-from priorfit.tables.design_parts import Variable, is_category
-from priorfit.tables.formula import parse_formula
+from priorfit.tables.design_outline import Outline, outline_of
+from priorfit.tables.design_parts import Variable
 from priorfit.tables.labels import clean_text
 from priorfit.tables.spelling import excerpt
 from priorfit.tables.table import Table
-from priorfit.tables.terms import Formula, quote
+from priorfit.tables.terms import quote
 
 MOST_DEGREE = 10
 _NOT_FEATURES = {"date": "dates", "identifier": "text that is different in every row"}
@@ -27,23 +28,12 @@ _NOT_FEATURES = {"date": "dates", "identifier": "text that is different in every
 
 @dataclass(frozen=True)
 class Proposal:
-    formula: Formula
+    outline: Outline
     beliefs: Beliefs
     path: tuple[str, ...]  # to where its `priors` stand in the request
 
-    def open_degrees(self) -> list[str]:
-        """The variables under `poly(x, auto)`."""
-        factors = (factor for term in self.formula.terms for factor in term)
-        return list(dict.fromkeys(factor.name for factor in factors if factor.degree == "auto"))
-
     def at_degrees(self, degrees: dict[str, int]) -> "Proposal":
-        if not degrees:
-            return self
-        terms = tuple(
-            tuple(replace(f, degree=degrees[f.name]) if f.degree == "auto" else f for f in term)
-            for term in self.formula.terms
-        )
-        return replace(self, formula=replace(self.formula, terms=terms))
+        return replace(self, outline=self.outline.at_degrees(degrees)) if degrees else self
 
 
 class Drafter:
@@ -56,16 +46,17 @@ class Drafter:
         self.fold_column = clean_text(folds) if isinstance(folds, str) and folds != "loo" else None
         roles = [name for name in (weights, trials, self.fold_column) if name is not None]
         table.require(roles)
-        columns = [name for name in table.names if name not in roles] if roles else table.names
+        columns = tuple(name for name in table.names if name not in roles) if roles else table.names
         self.proposals = list(_proposals(options, columns, limits))
-        formulas = [proposal.formula for proposal in self.proposals]
+        outlines = [proposal.outline for proposal in self.proposals]
+        formulas = [outline.formula for outline in outlines]
         response = formulas[0].response
         if response.log and not self.family.quadratic:
             detail = f"The {options.family} family has its own link. Take log() off the left side."
             raise bad_option("bad_formula", "/formula", detail)
         table.require([response.column, *sorted(name for f in formulas for name in f.removed)])
-        self.textual = _textual(table, formulas)
-        wanted = _wanted(formulas, self.textual, self.fold_column)
+        self.textual = _textual(table, outlines)
+        wanted = _wanted(outlines, self.textual, self.fold_column)
         target = Target(Variable(response.column, response.log), weights, trials)
         drop = options.missing == "drop"
         self.batch = read_batch(table, wanted, target, self.family, drop, options.positive)
@@ -77,19 +68,21 @@ class Drafter:
         _check_names(layout)
         design, matrix, structure = place_rows(layout, batch.inputs, self.limits)
         likelihood = batch.likelihood(self.family, matrix, layout.offset(batch.inputs))
-        formula, beliefs = str(proposal.formula), proposal.beliefs
+        formula, beliefs = proposal.outline.text, proposal.beliefs
         spec = Spec(formula, options.family, batch.target, beliefs, options.noise_sd, options.level)
         return Draft.of(spec, batch, design, likelihood, structure)
 
     def _layout(self, proposal: Proposal) -> Layout:
-        return lay_out(proposal.formula, self.textual, self.batch.inputs, proposal.beliefs.is_flat)
+        return lay_out(proposal.outline, self.textual, self.batch.inputs, proposal.beliefs.is_flat)
 
     def _check_prior_names(self) -> None:
         """A name must fit at least one of the proposals that it applies to, at some degree."""
         unknown: dict[tuple[str, ...], tuple[set[str], Layout]] = {}
         for proposal in self.proposals:
             if proposal.beliefs.priors:
-                widest = proposal.at_degrees(dict.fromkeys(proposal.open_degrees(), MOST_DEGREE))
+                widest = proposal.at_degrees(
+                    dict.fromkeys(proposal.outline.open_degrees, MOST_DEGREE)
+                )
                 layout = self._layout(widest)
                 names = proposal.beliefs.unknown(layout)
                 unknown[proposal.path] = names & unknown.get(proposal.path, (names,))[0], layout
@@ -98,35 +91,27 @@ class Drafter:
                 raise unknown_prior(min(names), layout, path)
 
 
-def _proposals(options: FitOptions, columns: Sequence[str], limits: Limits) -> Iterator[Proposal]:
+def _proposals(options: FitOptions, columns: tuple[str, ...], limits: Limits) -> Iterator[Proposal]:
     implied = f"{quote(clean_text('y' if options.target is None else options.target))} ~ ."
     left = None
     for number, candidate in enumerate(options.candidates or [Candidate()]):
         texts = (candidate.formula, options.formula, implied)
-        formula = parse_formula(next(text for text in texts if text is not None), columns, limits)
-        if formula.response != (left := left or formula.response):
+        outline = outline_of(next(text for text in texts if text is not None), columns, limits)
+        if outline.formula.response != (left := left or outline.formula.response):
             detail = f"Candidates are compared on one target: give each the left side {excerpt(str(left))}."
             raise bad_option("bad_formula", f"/candidates/{number}/formula", detail)
         own = candidate.priors is not None
         priors = options.priors if candidate.priors is None else candidate.priors
         beliefs = Beliefs(candidate.prior or options.prior, dict(priors))
-        yield Proposal(formula, beliefs, ("candidates", str(number)) if own else ())
+        yield Proposal(outline, beliefs, ("candidates", str(number)) if own else ())
 
 
-def _textual(table: Table, formulas: Sequence[Formula]) -> set[str]:
+def _textual(table: Table, formulas: Sequence[Outline]) -> set[str]:
     """The columns that enter bare and hold labels."""
-    bare = {
-        factor.column: None
-        for formula in formulas
-        for term in formula.terms
-        for factor in term
-        if not (factor.categorical or factor.log or factor.degree)
-    }
-    table.require(bare)
-    textual = {name: kind for name in bare if (kind := table.kind(name)) != "number"}
+    textual = table.textual(_merged(formula.bare for formula in formulas))
     for name, kind in textual.items():
-        if kind in _NOT_FEATURES and any(name in formula.dotted for formula in formulas):
-            left, spelled = formulas[0].response, quote(name[:80])
+        if kind in _NOT_FEATURES and any(name in each.formula.dotted for each in formulas):
+            left, spelled = formulas[0].formula.response, quote(name[:80])
             detail = (
                 f"it holds {_NOT_FEATURES[kind]}, which `.` does not take in. Leave it out with the "
                 f'formula "{left} ~ . - {spelled}", or ask for categories with C({spelled}).'
@@ -135,15 +120,20 @@ def _textual(table: Table, formulas: Sequence[Formula]) -> set[str]:
     return set(textual)
 
 
-def _wanted(formulas: Sequence[Formula], textual: set[str], fold_column: str | None) -> Wanted:
-    features: dict[str, None] = {}
-    categories = {} if fold_column is None else {fold_column: None}
-    for formula in formulas:
-        for term in formula.terms:
-            for factor in term:
-                (categories if is_category(factor, textual) else features)[factor.column] = None
-    offsets = [factor.column for formula in formulas for factor in formula.offsets]
-    return Wanted(tuple(features), offsets, list(categories))
+def _wanted(outlines: Sequence[Outline], textual: set[str], fold_column: str | None) -> Wanted:
+    features = _merged(outline.measured for outline in outlines)
+    categories = _merged([*(outline.categorical for outline in outlines), tuple(sorted(textual))])
+    if textual:
+        # Text under log() or poly() is still read as numbers, for the error that names the cell.
+        wrapped = {name for outline in outlines for name in outline.wrapped}
+        features = tuple(name for name in features if name not in textual or name in wrapped)
+    offsets = [factor.column for outline in outlines for factor in outline.formula.offsets]
+    return Wanted(features, offsets, [*categories, *([fold_column] if fold_column else [])])
+
+
+def _merged(groups: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    first, *others = groups
+    return tuple(dict.fromkeys(chain(first, *others))) if others else first
 
 
 def _check_outcomes(batch: Batch, escapes: Floats) -> None:
@@ -160,6 +150,8 @@ def _check_names(layout: Layout) -> None:
         raise bad_option(
             "bad_formula", "/formula", "The formula leaves no coefficient. Add a term."
         )
+    if not layout.parts and "intercept" not in layout.plain:
+        return
     names = layout.names[0 if layout.intercept else 1 :]
     if len(set(names)) < len(names):
         twin = Counter(names).most_common(1)[0][0]

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
 from itertools import islice
 
 import numpy as np
 
 from priorfit.core.arrays import Indices
+from priorfit.core.lazy import cached_property
 from priorfit.core.penalty import Stack
 from priorfit.core.priors import BasePrior, Flat
 from priorfit.errors import InvalidInput, bad_option

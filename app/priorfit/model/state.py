@@ -1,7 +1,6 @@
 """A fitted model. It never changes: an update makes another."""
 
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ import numpy as np
 from priorfit.core.arrays import Floats
 from priorfit.core.families import FAMILIES, Family
 from priorfit.core.gram import StoredGram
+from priorfit.core.lazy import cached_property
 from priorfit.model.report import Report, describe
 from priorfit.model.spec import Spec
 from priorfit.tables.design import Design

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from priorfit.core.matrix import scan
+from priorfit.core.passes import scan
 from priorfit.model.export import dump_model
 from priorfit.model.fitting import fit_model
 from priorfit.schemas.fit import FitOptions

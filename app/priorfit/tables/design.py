@@ -1,14 +1,15 @@
 """A layout together with where its rows lie: what turns a table into a centred matrix."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from priorfit.core.arrays import Floats
 from priorfit.core.basis import Basis
 from priorfit.core.coordinates import Structure
-from priorfit.core.matrix import Matrix, scan
+from priorfit.core.lazy import cached_property
+from priorfit.core.matrix import Matrix
+from priorfit.core.passes import scan
 from priorfit.errors import TooLarge
 from priorfit.limits import Limits
 from priorfit.tables.design_inputs import Inputs
@@ -50,7 +51,8 @@ def place_rows(
     origins = np.array([_mean(inputs.values(variable)) for variable in layout.shifted])
     origins = origins + share * (before.origins - origins) if before else origins
     matrix, _ = layout.matrix(inputs, origins)
-    center, lowest, highest = _survey(layout, inputs, matrix)
+    lowest, highest, total, squares = _survey(layout, inputs, matrix)
+    center = matrix.dense[0] + total / inputs.rows
     center[layout.tangled[layout.tangled <= layout.dense] - 1] = 0
     if before:
         center += share * (before.center - center)
@@ -71,7 +73,10 @@ def place_rows(
     design = Design(layout, origins, center, lowest, highest)
     to_user, from_user = layout.shift(origins, center), layout.shift(-origins, -center)
     structure = Structure(to_user, from_user, layout.lower_powers(), layout.dense, extents)
-    return design, replace(matrix, center=center if center.any() else None), structure
+    gap = matrix.dense[0] - center
+    surveyed = total + inputs.rows * gap, squares + gap * (2 * total + inputs.rows * gap)
+    matrix = replace(matrix, center=center if center.any() else None, surveyed=surveyed)
+    return design, matrix, structure
 
 
 def _mean(values: Floats) -> float:
@@ -79,13 +84,13 @@ def _mean(values: Floats) -> float:
     return float(values[0] + (values - values[0]).mean())
 
 
-def _survey(layout: Layout, inputs: Inputs, matrix: Matrix) -> tuple[Floats, Floats, Floats]:
-    """The dense columns' means and ranges. The plain ones were scanned when they were read."""
+def _survey(layout: Layout, inputs: Inputs, matrix: Matrix) -> Floats:
+    """The dense columns' scan about the first row. The plain ones' was made when they were read."""
     plain, derived = inputs.places(layout.plain), matrix.dense[:, len(layout.plain) :]
     found = np.array(inputs.scanned)[:, plain]
     if derived.size:
         found = np.hstack([found, scan(derived, np.ones(inputs.rows), derived[0].copy())])
-    return matrix.dense[0] + found[2] / inputs.rows, found[0], found[1]
+    return found
 
 
 def _check_size(layout: Layout, inputs: Inputs, limits: Limits) -> None:

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices, Mask
-from priorfit.core.matrix import Scan, scan
+from priorfit.core.lazy import cached_property
+from priorfit.core.passes import Scan, scan
 from priorfit.errors import InvalidInput
 from priorfit.tables.design_parts import Variable
 from priorfit.tables.labels import Labels
@@ -98,7 +98,7 @@ class Inputs:
 def read_inputs(
     table: Table, features: tuple[str, ...], extras: Sequence[str], categories: Sequence[str]
 ) -> Inputs:
-    table.require([*features, *extras, *categories])
+    table.require((*features, *extras, *categories))
     if not table.rows:
         raise InvalidInput("no_rows", "The table has no rows. Send at least one.")
     return Inputs(

@@ -5,9 +5,9 @@ before they are multiplied. That changes only the basis, and saves the digits th
 """
 
 from collections import Counter
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import reduce
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -15,10 +15,11 @@ import numpy as np
 
 from priorfit.core.arrays import NO_INDICES, Floats, Indices
 from priorfit.core.basis import Basis
+from priorfit.core.lazy import cached_property
 from priorfit.core.matrix import Coded, Matrix
 from priorfit.tables.design_inputs import Inputs
+from priorfit.tables.design_outline import Outline
 from priorfit.tables.design_parts import Cell, Key, Part, Variable, cells_in, monomials, with_levels
-from priorfit.tables.terms import Formula
 
 # From this many levels on, it pays to keep a category's block of the Gram matrix diagonal.
 LONG_TAIL = 64
@@ -224,19 +225,16 @@ class Layout:
 
 
 def lay_out(
-    formula: Formula, textual: Container[str], inputs: Inputs, is_flat: Callable[[Part], bool]
+    outline: Outline, textual: set[str], inputs: Inputs, is_flat: Callable[[Part], bool]
 ) -> Layout:
     """`textual` are the columns that hold labels."""
-    plain: dict[str, int] = {}
+    formula, plain = outline.formula, dict(outline.single)
     found: dict[Key, Part] = {}
-    for place, term in enumerate(formula.terms):
-        first = term[0]
-        derived = len(term) > 1 or first.log or first.degree or first.categorical
-        if derived or first.column in textual:
-            for part in monomials(term, place, textual):
-                found.setdefault(part.key, part)
-        else:
-            plain[first.column] = place
+    for place in sorted(
+        [*outline.compound, *(plain.pop(name) for name in textual if name in plain)]
+    ):
+        for part in monomials(formula.terms[place], place, textual):
+            found.setdefault(part.key, part)
     # A column that is also inside a product is shifted with it.
     for variable in {variable for part in found.values() for variable, _ in part.powers}:
         if not variable.log and variable.column in plain:

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from priorfit.core.arrays import Indices
+from priorfit.core.lazy import cached_property
 from priorfit.tables.labels import Labels, sort_labels
 from priorfit.tables.terms import Factor, Term
 
