@@ -47,7 +47,7 @@ class MatrixTable(Table):
         return np.asarray(X, np.float64, order="K" if X.flags.forc else "C")
 
     def _untyped(self, names: Sequence[str]) -> Iterable[str]:
-        return filter(self._others.__contains__, names)
+        return () if self._others.isdisjoint(names) else filter(self._others.__contains__, names)
 
 
 class ShortTable(Table):

@@ -41,6 +41,8 @@ class Table:
 
     def require(self, names: Iterable[str]) -> None:
         """Raise `missing_column` unless every name is a column."""
+        if isinstance(names, tuple) and names == self.names[: len(names)]:
+            return  # the usual case, and far quicker than looking up thousands of names
         absent = list(filterfalse(self._sources.__contains__, names))
         if not absent:
             return
