@@ -90,6 +90,6 @@ def _orthogonalize(raw: Floats, products: Floats, parents: list[Indices], loose:
 
 
 def _pooled(spreads: Floats, powers: Floats, mixed: Mask, pool: Indices) -> Floats:
-    """Squared units under the evidence. A term's levels share one, so a rare level is shrunk most."""
+    """Squared units under the evidence. A term's levels share one, so rare ones shrink most."""
     by_term = np.bincount(pool, powers)[pool]
     return np.where(pool > 0, by_term, np.where(mixed, powers, spreads))

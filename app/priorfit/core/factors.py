@@ -6,7 +6,7 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
-from priorfit.core.arrays import Floats, Indices
+from priorfit.core.arrays import Floats, Indices, Mask
 from priorfit.core.failures import NotConverged, Unidentified
 from priorfit.core.gram import RowGram, StoredGram
 from priorfit.core.lazy import cached_property
@@ -73,8 +73,8 @@ class Cholesky(Factor):
     def __init__(self, bowl: Bowl, precision: Floats, free: Indices) -> None:
         super().__init__(bowl, free)
         gram, total = bowl.gram, (bowl.diagonal + precision)[free]
-        has_tail = isinstance(gram, StoredGram) and len(gram.tail) > 0
-        cut = int(np.searchsorted(free, gram.panel.shape[1])) if has_tail else len(free)  # type: ignore[union-attr]
+        head = gram.panel.shape[1] if isinstance(gram, StoredGram) else len(precision)
+        cut = int(free.searchsorted(head))
         block = gram.block(free[:cut])
         block.flat[:: cut + 1] = total[:cut]
         self.tail, self.reduced = total[cut:], np.empty((0, cut))
@@ -93,7 +93,7 @@ class Cholesky(Factor):
     def _solve(self, slope: Floats, push: Floats) -> Floats:
         force, cut = self._force(slope, push), len(self.upper)
         if not len(self.tail):
-            return lapack.dpotrs(self.upper, force)[0]
+            return np.asarray(lapack.dpotrs(self.upper, force)[0])
         head = force[:cut] - force[cut:] @ self.reduced
         head = lapack.dpotrs(self.upper, head)[0] if cut else head
         return np.concatenate([head, force[cut:] / self.tail - self.reduced @ head])
@@ -140,7 +140,7 @@ class Orthogonal(Factor):
         self.projector = q[np.argsort(rows)[:rank]].T
         self._check_rank(precision[free][self.order] > 0)
 
-    def _check_rank(self, has_prior: Floats) -> None:
+    def _check_rank(self, has_prior: Mask) -> None:
         pivots = np.abs(self.upper.diagonal())
         if len(lost := np.flatnonzero(pivots < np.where(has_prior, 1e-100, DEPENDENT))):
             rank = lost[0]
@@ -188,7 +188,7 @@ class Dual(Factor):
         upper, failed_at = lapack.dpotrf(square)
         if failed_at:
             raise Unidentified(self.free)
-        return lapack.dtrtri(upper)[0]
+        return np.asarray(lapack.dtrtri(upper)[0])
 
     def _solve(self, slope: Floats, push: Floats) -> Floats:
         force, step = self._force(slope, push), np.empty(len(self.free))

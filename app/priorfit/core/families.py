@@ -62,7 +62,7 @@ class Family(ABC):
 
     def anchor(self, target: Floats) -> Floats:
         """The part of the deviance that η does not change, so that it is worked out once."""
-        return np.log(target + (target == 0))
+        return np.log(target + np.logical_not(target))
 
     def link(self, mean: float) -> float:
         return float(np.log(max(mean, 1e-300)))
@@ -76,7 +76,7 @@ class Family(ABC):
 
     def escape(self, target: Floats) -> Floats:
         """The direction in which η can go for ever and fit each row better, or 0."""
-        return -1.0 * (target == 0)
+        return -np.logical_not(target).astype(float)
 
     def reshaped(self, target: Floats, eta: Floats, weights: Floats, past: "Family") -> "Family":
         """With the shape that fits these rows, and the earlier ones, best."""
@@ -150,7 +150,8 @@ class Binomial(Family):
         return probability
 
     def escape(self, target: Floats) -> Floats:
-        return super().escape(target) + (target == 1)
+        directions: Floats = super().escape(target) + (target == 1)
+        return directions
 
     def interval(self, curve: Curve, noise: float) -> tuple[Floats, Floats]:
         return self.band(curve)

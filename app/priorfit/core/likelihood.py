@@ -125,7 +125,7 @@ class Likelihood:
         return Quadratic(theta, max(value, 0.0), slope, gram, pearson)
 
     def null(self, intercept: bool) -> Quadratic:
-        """The deviance of the intercept alone, about its minimum; or about zero if there is none."""
+        """The deviance of the intercept alone, about its minimum, or about zero without one."""
         past = self.past and replace(self.past, quadratic=self.past.null)
         alone = replace(
             self, matrix=Matrix(np.empty((self.matrix.rows, 0)), None, (), 1), past=past

@@ -21,7 +21,7 @@ class Coded(NamedTuple):
     values: Floats | None  # None for plain indicators
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Matrix:
     """Its columns are ones, then `dense` − `center`, then each of `coded` in turn.
 
@@ -42,7 +42,7 @@ class Matrix:
     @property
     def width(self) -> int:
         """Cells stored in a row."""
-        return 1 + self.dense.shape[1] + len(self.coded)
+        return 1 + int(self.dense.shape[1]) + len(self.coded)
 
     def take(self, rows: slice | Indices) -> "Matrix":
         coded = tuple(

@@ -45,7 +45,8 @@ class Penalty:
     def face(self, point: Floats) -> Mask:
         """The coordinates that rest on no corner or wall."""
         inside = (self.lower < point) & (point < self.upper)
-        return inside & ((point != self.loc) | (self.lasso == 0))
+        face: Mask = inside & ((point != self.loc) | (self.lasso == 0))
+        return face
 
     def push(self, point: Floats) -> Floats:
         """Minus half the gradient, on the face, of a penalty without tails."""
@@ -77,8 +78,9 @@ class Stack:
         fields = np.array(shapes, dtype=float).T.take(statement, axis=1)
         self.loc, self.lower, self.upper, self.ridge, self.lasso, self.tail_df = fields[:6]
         self.toll, self.quota, self.stated, self.per_noise = fields[6:10]
-        self.searched, self.evidence, self.standardized = fields[10:] > 0
-        self.flat: Mask = ~fields[3:7].any(axis=0)
+        flags: list[Mask] = list(fields[10:] > 0)
+        self.searched, self.evidence, self.standardized = flags
+        self.flat: Mask = fields[3:7].sum(axis=0) == 0
         self.depends_on_noise = bool((self.per_noise + self.evidence + self.tail_df).any())
         unbounded = (self.lower == -np.inf) & (self.upper == np.inf)
         # Nothing was said about these coefficients, so they may absorb a change of basis.
@@ -87,7 +89,8 @@ class Stack:
     def strengths(self, noise: float, variances: Floats, searched: float) -> Floats:
         """Each λ, given φ, each pool's prior variance and the cross-validated strength."""
         per_noise = self.per_noise + self.evidence / variances[self.pool]
-        return self.stated + noise * per_noise + searched * self.searched
+        strengths: Floats = self.stated + noise * per_noise + searched * self.searched
+        return strengths
 
     def penalty(self, strengths: Floats, units: Floats, noise: float) -> Penalty:
         """The penalty with each strength applied to `units` × the coefficient."""

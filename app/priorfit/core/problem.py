@@ -76,7 +76,7 @@ class Problem:
     @cached_property
     def extents(self) -> Floats:
         """How far a unit of each θ can move a row's predictor, earlier rows included."""
-        typical = np.sqrt(self.moments.diagonal / self.moments.first[0])
+        typical: Floats = np.sqrt(self.moments.diagonal / self.moments.first[0])
         return np.maximum(self.structure.extents, typical)
 
     @cached_property

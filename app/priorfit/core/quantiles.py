@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from priorfit.core.arrays import Floats, Indices
+from priorfit.core.arrays import Floats, Indices, Mask
 
 LARGEST_COUNT = 1e15
 
@@ -25,7 +25,7 @@ def _quantile(mean: Floats, spread: Floats, probability: float) -> Floats:
     """The smallest count whose distribution function reaches `probability`."""
     size, odds = 1 / spread, spread * mean
 
-    def reaches(counts: Floats, rows: Indices) -> Floats:
+    def reaches(counts: Floats, rows: Indices) -> Mask:
         share = odds[rows] / (1 + odds[rows])
         beyond = special.betainc(np.maximum(counts, 0) + 1, size[rows], share)
         return np.where(counts < 0, False, ~(beyond > 1 - probability))

@@ -42,7 +42,8 @@ class RidgePath:
     @property
     def thetas(self) -> Floats:
         """A column for each strength."""
-        return self.center[:, None] + self.axes @ self.moves
+        thetas: Floats = self.center[:, None] + self.axes @ self.moves
+        return thetas
 
     def left_out_losses(self) -> tuple[Floats, Floats]:
         """Each row's deviance when it is left out but the penalty stays, and its top leverage."""

@@ -26,6 +26,7 @@ TOLERANCE = 1e-10
 ROUGH = 1e-2
 ACCELERATED_ROUNDS = 30
 CLOSING_ROUNDS = 100
+MODE_CHANGES = 4
 # A share of the target's variance. Below it the fit is exact, and priors still break ties.
 LEAST_NOISE = 1e-20
 
@@ -58,7 +59,7 @@ class Solution:
 
     @cached_property
     def pseudo_rows(self) -> int:
-        """With as many coefficients as rows φ would collapse, so one row of half var(y) is added."""
+        """With as many coefficients as rows φ collapses, so one row of half var(y) is added."""
         rows, movable = self.problem.likelihood.rows, self.penalty.movable
         saturated = movable.sum() >= rows and not self.problem.stack.flat[movable].all()
         feeds_back = self.assumed_noise is not None
@@ -94,21 +95,17 @@ def settle(
     at, tailed = search.first_guess(before), problem.stack.tail_df.any()
     if tailed and not before:
         search.point = search_modes(bowl, search.penalty(at)[1], start)
-    for _ in range(4):
-        if search.seeks_noise or problem.stack.evidence.any():
-            at = _fixed_point(search.improve, at, tolerance)
-        if not search.latest or (tailed and not goal.quick):
-            search.solve(at, tolerance)
-        assert search.latest
+    for _ in range(MODE_CHANGES):
+        tunes = search.seeks_noise or problem.stack.evidence.any()
+        at = _fixed_point(search.improve, at, tolerance) if tunes else at
         if not tailed or goal.quick:
+            return search.latest or search.solve(at, tolerance)
+        found = search.solve(at, tolerance)
+        search.point = search_modes(bowl, found.penalty, search.point)
+        rival = bowl.at(search.point)[0] + found.penalty.value(search.point)
+        if rival >= found.objective * (1 - 1e-6):
             break
-        mode = search_modes(bowl, search.latest.penalty, search.point)
-        if bowl.at(mode)[0] + search.latest.penalty.value(mode) >= search.latest.objective * (
-            1 - 1e-6
-        ):
-            break
-        search.point = mode
-    return search.latest
+    return found
 
 
 class _Search:
@@ -205,7 +202,7 @@ def _fixed_point(improve: Callable[[Floats], Floats], at: Floats, tolerance: flo
             return at
         if moves and move @ move > moves[-1] @ moves[-1]:
             results, moves = [], []
-        depth = min(np.count_nonzero(move), 5)
+        depth = min(int(np.count_nonzero(move)), 5)
         results, moves = [*results[-depth:], result], [*moves[-depth:], move]
         at = result
         if len(moves) > 1:

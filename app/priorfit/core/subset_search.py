@@ -77,9 +77,9 @@ def local_search(squares: Squares, rules: Rules, members: Indices) -> tuple[Indi
         drops = rules.tolls[members] - weights**2 / inverse.diagonal()
         gone, new = NO_INDICES, NO_INDICES
         if drops.max(initial=0) > rules.tie:
-            gone = drops.argmax(keepdims=True)
+            gone = drops.argmax(axis=0, keepdims=True)
         elif adds.max() > rules.tie:
-            new = adds.argmax(keepdims=True)
+            new = adds.argmax(axis=0, keepdims=True)
         else:
             freed = mixes / inverse.diagonal()[:, None]
             allowed = outside & (has_room | (rules.groups == rules.groups[members, None]))
@@ -87,7 +87,7 @@ def local_search(squares: Squares, rules: Rules, members: Indices) -> tuple[Indi
             swaps += drops[:, None] - rules.tolls
             if not swaps.max(initial=0) > rules.tie:
                 return best
-            gone, new = np.divmod(swaps.ravel().argmax(keepdims=True), len(pulls))
+            gone, new = np.divmod(swaps.ravel().argmax(axis=0, keepdims=True), len(pulls))
         if len(gone):
             members, rows = np.delete(members, gone), np.delete(rows, gone, axis=0)
         members, rows = np.concatenate([members, new]), np.concatenate([rows, squares.rows(new)])

@@ -102,8 +102,8 @@ class Tilted:
             curvature = self.precision + 2 * self.power / (self.width + self.corner**2)
             near = np.outer(curvature**-0.5, [-9, -5, -2.5, -1, 0, 1, 2.5, 5, 9])
             ladders.append(near - peak[:, None])
-        knots = np.sort(np.concatenate(ladders, axis=1), axis=1)
-        return np.clip(knots, (self.lower - peak)[:, None], (self.upper - peak)[:, None])
+        knots: Floats = np.sort(np.concatenate(ladders, axis=1), axis=1)
+        return knots.clip((self.lower - peak)[:, None], (self.upper - peak)[:, None])
 
 
 def _precision_multiples(df: float) -> tuple[Floats, Floats]:

@@ -89,8 +89,8 @@ def _estimates(design: Design, fit: Fit, theta: Floats) -> Floats:
     problem, penalty = fit.solution.problem, fit.solution.penalty
     to_user = problem.structure.to_user if theta.dtype == float else design.to_user(theta.dtype)
     resting = ~penalty.face(fit.point) & ~problem.stack.loose
-    estimates = np.where(resting, fit.point, to_user.apply(theta).astype(float))
-    return np.clip(estimates, problem.stack.lower, problem.stack.upper) + 0.0
+    estimates: Floats = np.where(resting, fit.point, to_user.apply(theta).astype(float))
+    return np.asarray(estimates.clip(problem.stack.lower, problem.stack.upper) + 0.0)  # not −0
 
 
 def _metrics(fit: Fit) -> dict[str, float | None]:

@@ -62,8 +62,8 @@ def _conflicts(layout: Layout, spread: Uncertainty) -> Iterator[Caveat]:
     for column in np.flatnonzero(np.isfinite(spread.conflicts))[:MOST_CONFLICTS]:
         yield caveat(
             "prior_conflict",
-            f"The data put {excerpt(layout.names[column])} near {spread.conflicts[column]:.4g}, far "
-            "from what its prior or bound allows. Check the prior's sign and units, or widen it.",
+            f"The data put {excerpt(layout.names[column])} near {spread.conflicts[column]:.4g}, "
+            "far from what its prior or bound allows. Check the prior's sign and units, or widen it.",
         )
 
 

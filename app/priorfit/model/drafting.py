@@ -98,7 +98,7 @@ def _proposals(options: FitOptions, columns: tuple[str, ...], limits: Limits) ->
         texts = (candidate.formula, options.formula, implied)
         outline = outline_of(next(text for text in texts if text is not None), columns, limits)
         if outline.formula.response != (left := left or outline.formula.response):
-            detail = f"Candidates are compared on one target: give each the left side {excerpt(str(left))}."
+            detail = f"Candidates share one target: give each the left side {excerpt(str(left))}."
             raise bad_option("bad_formula", f"/candidates/{number}/formula", detail)
         own = candidate.priors is not None
         priors = options.priors if candidate.priors is None else candidate.priors
@@ -113,8 +113,8 @@ def _textual(table: Table, formulas: Sequence[Outline]) -> set[str]:
         if kind in _NOT_FEATURES and any(name in each.formula.dotted for each in formulas):
             left, spelled = formulas[0].formula.response, quote(name[:80])
             detail = (
-                f"it holds {_NOT_FEATURES[kind]}, which `.` does not take in. Leave it out with the "
-                f'formula "{left} ~ . - {spelled}", or ask for categories with C({spelled}).'
+                f"it holds {_NOT_FEATURES[kind]}, which `.` does not take in. Leave it out with "
+                f'the formula "{left} ~ . - {spelled}", or ask for categories with C({spelled}).'
             )
             raise table.bad_cells("not_a_feature", name, [], detail)
     return set(textual)

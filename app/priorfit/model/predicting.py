@@ -34,17 +34,21 @@ def predict(model: Model, table: Table, level: float | None = None) -> dict[str,
     eta = _linear(matrix, predictor.weights)
     for new in unseen:
         warnings.append(_add_unseen(model, inputs, new, eta))
-    if layout.offsets:
-        eta[:2] += layout.offset(inputs)
-    if warnings or layout.offsets:
+    if (offset := layout.offset(inputs)) is not None:
+        eta[:2] += offset
+    if warnings or offset is not None:
         _check_finite(model, eta)
-    reply = {"id": model.id, "version": model.version, "level": level}
-    reply |= _outcomes(model, eta, level)
-    if reply["lower"] is None:
-        detail = "This model has no posterior, so there are no intervals. Its own warnings, or `posterior`, say why."
+    if model.report.posterior is None:
+        detail = "This model has no posterior, so no intervals. Its options or warnings say why."
         warnings.append(caveat("no_intervals", detail))
-    reply["warnings"] = warnings
-    return reply
+    columns = _outcomes(model, eta, level)
+    return {
+        "id": model.id,
+        "version": model.version,
+        "level": level,
+        **columns,
+        "warnings": warnings,
+    }
 
 
 def columns_of(reply: dict[str, Any]) -> dict[str, Floats]:
@@ -52,13 +56,12 @@ def columns_of(reply: dict[str, Any]) -> dict[str, Floats]:
 
 
 def _linear(matrix: Matrix, weights: Floats) -> Floats:
-    found, step = np.empty((3, matrix.rows)), max(CELLS_AT_ONCE // weights.shape[1], 256)
-    for start in range(0, matrix.rows, step):
-        rows = slice(start, start + step)
-        product = (matrix if matrix.rows <= step else matrix.take(rows)).times(weights)
-        found[:2, rows] = product.T[:2]
-        np.vecdot(product[:, 2:], product[:, 2:], out=found[2, rows])
-    return found
+    if matrix.rows > (step := CELLS_AT_ONCE // weights.shape[1] + 256):
+        pieces = (matrix.take(slice(start, start + step)) for start in range(0, matrix.rows, step))
+        return np.hstack([_linear(piece, weights) for piece in pieces])
+    product = matrix.times(weights)
+    center, spread = product[:, min(1, weights.shape[1] - 1)], product[:, 2:]
+    return np.array([product[:, 0], center, np.vecdot(spread, spread)])
 
 
 def _outcomes(model: Model, eta: Floats, level: float) -> dict[str, Any]:
@@ -84,22 +87,23 @@ def _width(df: float | None, tail: float) -> float:
 
 def _check_rows(model: Model, inputs: Inputs) -> list[Caveat]:
     """Refuse missing cells, and warn of values beyond those that were fitted."""
-    design, features = model.design, inputs.features
-    inside = (features >= design.lowest) & (features <= design.highest)
-    suspects = [] if inside.all() else np.flatnonzero(~inside.all(axis=0)).tolist()
+    lowest, highest, features = model.design.lowest, model.design.highest, inputs.features
+    inside = (features >= lowest) & (features <= highest)
+    all_inside = np.count_nonzero(inside) == inside.size
+    suspects = [] if all_inside else np.flatnonzero(~inside.all(axis=0)).tolist()
     if suspects or inputs.extras or inputs.labels:
         for name, gap in inputs.gaps(suspects).items():
             inputs.refuse(gap, "missing_value", name, "the cell is empty. A prediction needs it.")
     if not suspects:
         return []
-    ranges = [
-        f"{excerpt(inputs.names[at])} (fitted from {design.lowest[at]:.6g} to {design.highest[at]:.6g})"
+    ranges = ", ".join(
+        f"{excerpt(inputs.names[at])} (seen from {lowest[at]:.6g} to {highest[at]:.6g})"
         for at in suspects[:5]
-    ]
+    )
     outside = np.flatnonzero(~inside.all(axis=1))
     detail = (
-        f"{len(outside):,} of {inputs.rows:,} rows, first row {outside[0] + 1}, lie outside the data "
-        f"in {', '.join(ranges)}. The intervals assume that the model's form still holds there."
+        f"{len(outside):,} of {inputs.rows:,} rows, from row {outside[0] + 1}, lie outside the "
+        f"data in {ranges}. The intervals assume that the model's form still holds there."
     )
     return [caveat("extrapolation", detail)]
 
@@ -111,8 +115,8 @@ def _add_unseen(model: Model, inputs: Inputs, new: Unseen, eta: Floats) -> Cavea
     names = listed([part.name(cell) for cell in new.cells[:6]], 5)
     if np.isnan(peak):
         detail = (
-            f"the model has not seen {names}, and a flat prior says nothing about a new level. Use a "
-            'known one, add its rows with update, or fit with a proper prior such as "normal".'
+            f"the model has not seen {names}, and a flat prior says nothing about a new level. "
+            'Use a known one, add its rows with update, or fit with the prior "normal".'
         )
         raise inputs.table.bad_cells("unseen_level", part.categories[-1], new.rows, detail)
     eta[:, new.rows] += [peak * new.values, middle * new.values, (sd * new.values) ** 2]
@@ -138,7 +142,6 @@ def _check_finite(model: Model, eta: Floats) -> None:
     exponential = model.spec.target.response.log or model.family.exponential
     bad = ~np.isfinite(eta).all(axis=0) | (exponential & (eta[0] > LARGEST_ETA))
     if bad.any():
-        detail = f"Row {bad.argmax() + 1} is so far from the data that its prediction overflows. Check its units."
-        raise InvalidInput(
-            "out_of_range", detail, [{"detail": detail, "row": int(bad.argmax()) + 1}]
-        )
+        row = int(bad.argmax()) + 1
+        detail = f"Row {row} is so far from the data that its prediction overflows."
+        raise InvalidInput("out_of_range", detail, [{"detail": detail, "row": row}])

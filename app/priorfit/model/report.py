@@ -1,6 +1,7 @@
 """What a fit found, and the reply that words it."""
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -49,13 +50,7 @@ def describe(spec: Spec, layout: Layout, report: Report, family: Family) -> dict
     }
     if spec.target.classes:
         reply["positive"] = spec.target.classes[1]
-    return reply | _copied(report.extras) | {"warnings": _copied(report.warnings)}
-
-
-def _copied(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _copied(item) for key, item in value.items()}
-    return [_copied(item) for item in value] if isinstance(value, list) else value
+    return {**reply, **deepcopy(report.extras), "warnings": deepcopy(report.warnings)}
 
 
 def _coefficients(spec: Spec, layout: Layout, report: Report) -> dict[str, Any]:

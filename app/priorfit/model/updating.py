@@ -54,7 +54,7 @@ def update_model(
 def _check_size(layout: Layout, limits: Limits) -> None:
     if layout.size - 1 > limits.max_posterior_coefficients:
         detail = (
-            f"These rows' new categories would make {layout.size - 1:,} coefficients, over the limit "
+            f"New categories would make {layout.size - 1:,} coefficients, over the limit "
             f"of {limits.max_posterior_coefficients:,}. Raise max_posterior_coefficients."
         )
         raise TooLarge("too_many_coefficients", detail)

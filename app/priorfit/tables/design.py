@@ -34,9 +34,9 @@ class Design:
 
     def matrix(self, inputs: Inputs, precise: bool = False) -> tuple[Matrix, list[Unseen]]:
         origins = self.origins.astype(np.longdouble) if precise else self.origins
-        plain, unseen = self.layout.matrix(inputs, origins)
-        center = self.center.astype(np.longdouble) if precise else self._centring
-        return Matrix(plain.dense, center, plain.coded, plain.size, plain.tail), unseen
+        matrix, unseen = self.layout.matrix(inputs, origins)
+        matrix.center = self.center.astype(np.longdouble) if precise else self._centring
+        return matrix, unseen
 
     def to_user(self, dtype: np.dtype) -> Basis:
         return self.layout.shift(self.origins.astype(dtype), self.center.astype(dtype))

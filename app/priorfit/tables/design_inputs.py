@@ -16,7 +16,7 @@ from priorfit.tables.table import Table
 EMPTY = 'the cell is empty. Fill it in, or set "missing": "drop" to leave such rows out.'
 
 
-@dataclass(frozen=True)
+@dataclass
 class Inputs:
     table: Table
     names: tuple[str, ...]  # of the columns of `features`
@@ -54,7 +54,7 @@ class Inputs:
 
     def refuse(self, bad: Mask, code: str, name: str, detail: str) -> None:
         """Raise the error that names these cells, if there are any."""
-        if bad.any():
+        if np.count_nonzero(bad):
             rows = np.flatnonzero(bad)
             raise self.table.bad_cells(
                 code, name, rows if self.kept is None else self.kept[rows], detail
@@ -85,7 +85,7 @@ class Inputs:
             self.table.numbers(name)  # names any infinite cell
         gaps = {name: np.isnan(values) for name, values in (columns | dict(self.extras)).items()}
         gaps |= {name: labels.codes < 0 for name, labels in self.labels.items()}
-        return {name: gap for name, gap in gaps.items() if gap.any()}
+        return {name: gap for name, gap in gaps.items() if np.count_nonzero(gap)}
 
     def complete(self, drop: bool) -> "Inputs":
         """Without its incomplete rows, or the error that names them."""

@@ -72,7 +72,7 @@ class Layout:
             accumulate((len(part.cells) for part in self.parts), initial=1 + len(self.plain))
         )
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.starts[-1]
 
@@ -133,7 +133,7 @@ class Layout:
 
     @cached_property
     def expansion(self) -> list[tuple[int, int, int, Indices]]:
-        """The binomial theorem's terms: a column, a divisor's, the count, and the shifts' powers."""
+        """The binomial theorem's terms: a column, a divisor's, the count and the powers."""
         terms = []
         for at in sorted(self.tangled_parts & self.parents.keys()):
             part = self.parts[at]
@@ -150,7 +150,7 @@ class Layout:
         return terms
 
     def shift(self, origins: Floats, center: Floats) -> Basis:
-        """The basis that subtracts `origins` from shifted variables and `center` from dense columns."""
+        """The basis that takes `origins` off shifted variables and `center` off dense ones."""
         lift = np.zeros(self.size, center.dtype)
         lift[1 : 1 + self.dense] = -center
         block = np.zeros((len(self.tangled), len(self.tangled)), center.dtype)
@@ -241,8 +241,8 @@ def lay_out(
             part = Part((variable.column,), plain.pop(variable.column), ((variable, 1),))
             found.setdefault(part.key, part)
     in_order = sorted(found.values(), key=lambda part: (len(part.pieces), part.place, part.degree))
-    parts = list(with_levels(in_order, found, inputs.labels, is_flat, formula.intercept))
-    parts = _longest_last(sorted(parts, key=lambda part: (bool(part.categories), part.degree)))
+    levelled = with_levels(in_order, found, inputs.labels, is_flat, formula.intercept)
+    parts = _longest_last(sorted(levelled, key=lambda part: (bool(part.categories), part.degree)))
     offsets = tuple(Variable(factor.column, factor.log) for factor in formula.offsets)
     return Layout(formula.intercept, tuple(plain), tuple(plain.values()), parts, offsets)
 
