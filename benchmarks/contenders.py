@@ -55,6 +55,8 @@ def sklearn_ways(case: Case, threads: int) -> dict[str, Way]:
     lasso = partial(lm.Lasso, strength / (2 * rows), precompute=gram, copy_X=False, **limit)
     logistic = partial(lm.LogisticRegression, **limit)
     newtons = ["newton-cholesky", "lbfgs"]
+    # liblinear penalises the intercept, unless its column is huge.
+    free = {"solver": "liblinear", "intercept_scaling": 1e3}
     models: dict[str, Any]
     match workload.family, workload.penalty, workload.tuning:
         case "gaussian", "ridge", None:
@@ -72,9 +74,11 @@ def sklearn_ways(case: Case, threads: int) -> dict[str, Way]:
         case "binomial", "ridge", None:
             models = {name: partial(logistic, C=1 / strength, solver=name) for name in newtons}
         case "binomial", "lasso", None:
-            # liblinear penalises the intercept, unless its column is huge.
-            free = {"solver": "liblinear", "intercept_scaling": 1e3}
             models = {"liblinear": partial(logistic, C=2 / strength, l1_ratio=1, **free)}
+        case "binomial", "lasso", "folds":
+            grid = {"Cs": 2 / case.grid, "l1_ratios": [1], "cv": _splits(case)}
+            scoring = {"scoring": "neg_log_loss", "use_legacy_attributes": False}
+            models = {"liblinear": partial(lm.LogisticRegressionCV, **grid, **scoring, **free)}
         case "poisson", "ridge", None:
             poisson = partial(lm.PoissonRegressor, alpha=strength / rows, **limit)
             models = {name: partial(poisson, solver=name) for name in newtons}
@@ -208,6 +212,8 @@ def _estimators(case: Case, X: Any, models: dict[str, Any]) -> dict[str, Way]:
         fitted, strength = model(tol=tolerance).fit(X, case.y), case.strength
         if case.workload.tuning == "evidence":
             strength = fitted.lambda_ / fitted.alpha_
+        elif hasattr(fitted, "C_"):
+            strength = 2 / fitted.C_
         elif case.workload.tuning:
             strength = fitted.alpha_ * (_divisor(case) if case.workload.tuning == "folds" else 1)
         return Answer(np.ravel(fitted.intercept_)[0], np.ravel(fitted.coef_), float(strength))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import closing
 from copy import copy
 from functools import cache, partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from benchmarks import measure
 from benchmarks.environments import OURS, ROOT, Worker
 from benchmarks.measure import Run, milliseconds, print_row, timed
 from benchmarks.workloads import as_columns, correlated, outcomes
+from priorfit.core.conjugate_compare import compare
 from priorfit.errors import PriorfitError
 from priorfit.model.warm import warm_up  # noqa: F401  (the worker calls it)
 from tests.support.service import Service
@@ -121,37 +123,62 @@ class Stopwatch:
     """Times features in another process, so that one which takes too long can be stopped."""
 
     def __init__(self) -> None:
-        self.worker = Worker(OURS)
-        self.worker.call("features:warm_up")
+        self._worker: Worker | None = None
 
     def time(self, name: str, shape: str, seed: int) -> float | str:
+        if self._worker is None:
+            self._worker = Worker(OURS)
+            self._worker.call("features:warm_up")
         try:
-            return self.worker.call(
+            return self._worker.call(
                 "features:time_feature", name, shape, seed, seconds=MOST_SECONDS
             )
         except TimeoutError:
-            self.worker.close()
-            self.__init__()
+            self.close()
             return math.inf
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+        self._worker = None
 
 
 def sweep(run: Run) -> None:
-    rows, stopwatch = {}, Stopwatch()
-    try:
-        with (
-            TemporaryDirectory(dir=ROOT, prefix=".bench-") as folder,
-            Service(Path(folder)) as service,
-        ):
-            for name in filter(run.wants, FEATURES):
-                here = {shape: stopwatch.time(name, shape, run.seed) for shape in SHAPES}
-                rows[name] = [*here.values()] + [
-                    math.inf
-                    if here[shape] == math.inf
-                    else time_feature(name, shape, run.seed, service.url)
-                    for shape in OVER_HTTP
-                ]
-    finally:
-        stopwatch.worker.close()
+    with TemporaryDirectory(dir=ROOT, prefix=".bench-") as folder, Service(Path(folder)) as service:
+        with closing(Stopwatch()) as stopwatch:
+            rows = {
+                name: _row(stopwatch, name, run.seed, service.url)
+                for name in FEATURES
+                if run.wants(name)
+            }
+        print_features(rows)
+        if run.wants("Compare: coins"):
+            time_coins(_client(service.url), np.random.default_rng(run.seed))
+
+
+def _row(stopwatch: Stopwatch, name: str, seed: int, url: str) -> list[float | str]:
+    here = {shape: stopwatch.time(name, shape, seed) for shape in SHAPES}
+    served = [
+        math.inf if here[shape] == math.inf else time_feature(name, shape, seed, url)
+        for shape in OVER_HTTP
+    ]
+    return [*here.values(), *served]
+
+
+def time_coins(client: priorfit.Client, draw: np.random.Generator) -> None:
+    measure.print_header("Comparing coins, in ms", "Coins", "Flips each", "In process", "HTTP")
+    for arms, flips in [(100, 10**9), (100, 100), (2, 10**9), (2, 100)]:
+        heads, ids = draw.binomial(flips, 0.3, arms), [f"{arms}-{flips}-{n}" for n in range(arms)]
+        for name, count in zip(ids, heads.tolist(), strict=True):
+            client.coins.update(name, successes=count, failures=flips - count)
+        jobs = (
+            partial(compare, 1.0 + heads, 1.0 + flips - heads),
+            partial(client.coins.compare, *ids),
+        )
+        print_row(arms, f"{flips:,}", *(_cell(timed(job, BUDGET_SECONDS).seconds) for job in jobs))
+
+
+def print_features(rows: dict[str, list[float | str]]) -> None:
     shapes = [f"{name} ({measure.count(n)} × {p})" for name, (n, p) in SHAPES.items()]
     measure.print_header(
         "Features, in ms", "Feature", *shapes, *(f"{name}, HTTP" for name in OVER_HTTP)

@@ -92,7 +92,9 @@ class Race:
         ways = self.workers(library).call("contenders:load", self.case, library)
         if not ways:
             return
-        tried = sorted((self._loosest(library, way) for way in ways), key=Entry.rank)
+        tried: list[Entry] = []
+        for way in ways:
+            tried.append(self._loosest(library, way, self.entries + tried))
         tried += [
             self._tuned(entry) for entry in tried if not _hopeless(entry, self.entries + tried)
         ]
@@ -108,12 +110,12 @@ class Race:
             self._try(library, setting._replace(tolerance=setting.tolerance / 1000))
         return self.gap(self.answer)
 
-    def _loosest(self, library: str, way: str) -> Entry:
+    def _loosest(self, library: str, way: str, rivals: list[Entry]) -> Entry:
         if library == "skglm":  # it compiles at its first fit
             self._try(library, Setting(way, TOLERANCES[0]))
         for tolerance in TOLERANCES:
             entry = self._try(library, Setting(way, tolerance))
-            if entry.gap <= ACCURACY or _hopeless(entry, self.entries):
+            if entry.gap <= ACCURACY or _hopeless(entry, rivals):
                 break
         return entry
 
@@ -250,7 +252,8 @@ def _method(run: Run) -> list[str]:
         "A gap is the objective's relative excess over the best found. Each peer gets its fastest "
         "solver, memory order and thread count, at the loosest tolerance that gives a gap of "
         f"{ACCURACY:g} at most. priorfit gets its defaults and its faster order: C or F.",
-        "Searches share their folds and strengths; their gap is that of the final fit.",
+        "Searches share their folds and strengths, which skglm's cannot be given. Their gap is "
+        "that of the final fit, at the strength that each chose.",
         "`>` marks a peer that was stopped, or ended, short of that accuracy.",
     ]
     skipped = [

@@ -51,7 +51,17 @@ WORKLOADS = [
     Workload(
         "Logistic L2, rare and skewed", 200_000, 50, "ridge", 1.5, "binomial", columns="awkward"
     ),
-    Workload("Logistic L1", 50_000, 200, "lasso", 3, "binomial", strength=0.005, tenfold=True),
+    Workload(
+        "Logistic L1",
+        50_000,
+        200,
+        "lasso",
+        3,
+        "binomial",
+        strength=0.005,
+        slow=("skglm",),
+        tenfold=True,
+    ),
     Workload(
         "Logistic L1 5-fold path",
         10_000,
@@ -60,7 +70,7 @@ WORKLOADS = [
         3,
         "binomial",
         tuning="folds",
-        slow=("glum",),
+        slow=("glum", "scikit-learn"),
         tenfold=True,
     ),
     Workload(
