@@ -16,20 +16,17 @@ def browser():
     if not chromium:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("`chromium` is not on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
+        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu"])
+
+
+@pytest.fixture(scope="module")
+def shared_tab(browser, service):
+    """Loading the chart library is most of a short test, so one tab serves several."""
+    return Tab(browser.new_page(), service.url).visit()
 
 
 @pytest.fixture
-def visit(browser, service):
-    """Opens a tab. No test passes if its tab broke the policy, crashed or called another host."""
-    tabs = []
-
-    def open_tab(path="", at=service, **device):
-        tabs.append(Tab(browser.new_page(**device), at.url))
-        tabs[-1].page.goto(f"{at.url}/{path}")
-        return tabs[-1].settle()
-
-    yield open_tab
-    for tab in tabs:
-        tab.page.close()
-    assert [fault for tab in tabs for fault in tab.faults] == []
+def tab(shared_tab):
+    with shared_tab.faultless():
+        shared_tab.go("Fit")
+        yield shared_tab

@@ -3,6 +3,7 @@
 import json
 import os
 import subprocess
+from contextlib import contextmanager
 
 from playwright.sync_api import expect
 
@@ -29,12 +30,23 @@ class Tab:
         if not request.url.startswith((f"{self.url}/", "data:", "blob:")):
             self.faults.append(f"outside request: {request.url}")
 
+    @contextmanager
+    def faultless(self):
+        """Fails if the page breaks its policy, crashes or calls another host."""
+        yield self
+        faults, self.faults = self.faults, []
+        assert faults == []
+
+    def visit(self, path=""):
+        self.page.goto(f"{self.url}/{path}")
+        return self.settle()
+
     def settle(self):
         expect(self.page.locator("[aria-busy=true]")).to_have_count(0)
         return self
 
     def go(self, view):
-        self.page.get_by_role("navigation").get_by_text(view).click()
+        self.page.get_by_role("navigation").get_by_text(view, exact=True).click()
         expect(self.page).to_have_title(f"{view} · priorfit")
         self.settle()
 

@@ -8,6 +8,8 @@ import pytest
 from playwright.sync_api import expect
 from scipy import stats
 
+from tests.page.tab import Tab
+
 EXAMPLES = files("priorfit.server") / "static" / "examples"
 PHONE = {"viewport": {"width": 340, "height": 700}, "is_mobile": True, "has_touch": True}
 
@@ -16,9 +18,8 @@ def stored(http):
     return [http.get(path, params={"limit": 1000}).json() for path in ("/models", "/beta")]
 
 
-def test_every_example_shows_its_charts_and_stores_nothing(visit, http):
+def test_every_example_shows_its_charts_and_stores_nothing(tab, http):
     before = stored(http)
-    tab = visit()
     names = tab.page.locator("#fit-example option:not([hidden])").evaluate_all(
         "options => options.map(option => option.value)"
     )
@@ -34,8 +35,7 @@ def test_every_example_shows_its_charts_and_stores_nothing(visit, http):
     assert stored(http) == before
 
 
-def test_a_spreadsheets_file_is_drawn_as_the_service_reads_it(visit):
-    tab = visit()
+def test_a_spreadsheets_file_is_drawn_as_the_service_reads_it(tab):
     text = "Messwerte\r\n\r\nGröße;y\r\n0,0;1\r\n1,0;3\r\n2,0;2\r\n3,0;6,0\r\n"
     tab.drop("messung.csv", text.encode("cp1252"))
     tab.choose("Shape", "flat")
@@ -53,13 +53,12 @@ def test_a_spreadsheets_file_is_drawn_as_the_service_reads_it(visit):
     assert prior["y"] == pytest.approx(stats.laplace(2, 0.5).pdf(prior["x"]))
 
 
-def test_names_stay_text_on_the_page_and_in_the_shell(visit, tmp_path, http):
+def test_names_stay_text_on_the_page_and_in_the_shell(tab, tmp_path, http):
     image, target = "<img src=x onerror=alert(1)>", "it's `$(touch made)`;type=@x"
     link = "<a href=//127.0.0.1:1>a</a>"
     rows = [f"{x},{link if x % 2 else '<b>b</b>'},{2 * x + x % 3}" for x in range(12)]
     file = tmp_path / "-a 'b\"; $(touch made),.csv"
     file.write_text("\n".join([f"{image},elements,{target}", *rows]))
-    tab = visit()
     tab.page.locator("#fit-file").set_input_files(file)
     expect(tab.page.locator("#fit-curve .xtitle")).to_have_text(image)
     expect(tab.page.locator("#fit-curve .ytitle")).to_have_text(target)
@@ -81,19 +80,24 @@ def test_names_stay_text_on_the_page_and_in_the_shell(visit, tmp_path, http):
     assert list(tmp_path.iterdir()) == [file]
 
 
-def test_errors_stand_where_they_arise_until_mended(visit):
-    tab = visit()
+def test_errors_stand_where_they_arise_until_mended(tab):
     page = tab.page
-    tab.enter("Width", "-1", within="log(area)")
-    expect(page.get_by_role("group", name="log(area)").get_by_role("alert")).to_be_visible()
+    tab.drop("line.csv", b"x,y\n0,1\n1,3\n2,2\n3,6\n")
+    tab.click("Add")
+    tab.enter("Width", "-1", within="x")
+    expect(page.get_by_role("group", name="x").get_by_role("alert")).to_be_visible()
     tab.click("Remove")
     assert tab.errors == []
-    tab.enter("Formula", "rent ~ area +")
-    expect(page.locator("[data-option=formula] .error")).to_be_visible()
+    for formula, cause in [("y ~ x +", "Complete"), ("y ~ z", "no column")]:
+        tab.enter("Formula", formula)
+        expect(page.locator("[data-option=formula] .error")).to_contain_text(cause)
 
     tab.drop("empty.csv", b"")
     expect(page.locator("#fit-source .error")).to_be_visible()
     expect(page.locator("#fit-result")).to_be_hidden()
+
+    tab.drop("bare.csv", b"1,2\n2,4\n3,5\n4,9\n")
+    expect(page.get_by_text("add a header row")).to_be_visible()
 
     tab.drop("gaps.csv", b"x,z,y\n1,1,3\n2,oops,5\n,3,6\n4,4,9.5\n5,5,11\n")
     expect(page.locator("#fit-features .warning")).to_contain_text("row 2")
@@ -104,11 +108,11 @@ def test_errors_stand_where_they_arise_until_mended(visit):
     tab.enter("ID", "not an ID")
     expect(page.locator("#fit-store .error")).to_be_visible()
 
-    page.goto(f"{tab.url}/#models/page-absent")
+    tab.visit("#models/page-absent")
     expect(page.locator("#model-output > .error")).to_contain_text("No model")
 
 
-def test_the_slider_moves_from_least_squares_to_ridge_by_keyboard(visit):
+def test_the_slider_moves_from_least_squares_to_ridge_by_keyboard(tab):
     x, y = np.loadtxt(EXAMPLES / "ten-points.csv", delimiter=",", skiprows=1).T
     powers = np.vander(x, 6, increasing=True)
 
@@ -117,8 +121,8 @@ def test_the_slider_moves_from_least_squares_to_ridge_by_keyboard(visit):
         weights = np.linalg.solve(powers.T @ powers + penalty, powers.T @ y)
         return np.vander(at, 6, increasing=True) @ weights
 
-    tab = visit("#overfitting")
-    for keys, width in [(["End"], 100), (["Home", *["ArrowRight"] * 20], 0.1)]:
+    tab.go("Overfitting")
+    for keys, width in [(["End"], 100), (["Home", "PageUp", "PageUp", *["ArrowRight"] * 4], 0.1)]:
         for key in keys:
             tab.field("Prior width c").press(key)
         strength = (0.3 / width) ** 2
@@ -130,15 +134,15 @@ def test_the_slider_moves_from_least_squares_to_ridge_by_keyboard(visit):
     assert tab.run_curl()["model"]["coefficients"]["x^5"]["prior"]["lambda"] == pytest.approx(9)
 
 
-def test_the_coin_redraws_as_flips_arrive(visit, http):
+def test_the_coin_redraws_as_flips_arrive(tab, http):
     http.post("/beta/update", json={"id": "page-coin", "observations": "H"})
     before = stored(http)
-    tab = visit("#coin")
+    tab.go("Coin")
     for side in ["Heads", "Heads", "Tails", "Heads"]:
         tab.field(side).press("Enter")
     posterior = tab.settle().traces("#coin-chart")["Posterior"]
     assert posterior["y"] == pytest.approx(stats.beta(5, 3).pdf(posterior["x"]), rel=1e-4)
-    assert (tab.run_curl()["alpha"], tab.run_curl()["beta"]) == (5, 3)
+    assert tab.run_curl().items() >= {"alpha": 5, "beta": 3}.items()
     tab.enter("Prior heads α", "0")
     expect(tab.page.locator("#coin-form [data-option=prior] .error")).to_be_visible()
     tab.enter("Prior heads α", "1")
@@ -155,26 +159,33 @@ def test_the_coin_redraws_as_flips_arrive(visit, http):
     expect(tab.figure("Heads")).to_have_text("42")
 
 
-def test_on_a_phone_with_a_key_every_view_works_and_fits(visit, start_service):
+@pytest.fixture
+def phone(browser, start_service):
     service = start_service(api_key="a-secret-key", store="memory", fit_workers=1)
-    tab = visit(at=service, **PHONE)
+    with browser.new_page(**PHONE) as page, Tab(page, service.url).faultless() as tab:
+        yield tab.visit()
+
+
+def test_on_a_phone_with_a_key_every_view_works_and_fits(phone):
+    tab = phone
     for key, asked in [("wrong", "needs its API key"), ("a-secret-key", "was refused")]:
         expect(tab.page.get_by_role("alert")).to_contain_text(asked)
         expect(tab.page.get_by_label("API key")).to_be_focused()
         tab.page.keyboard.type(f"{key}\n")
         tab.settle()
-    tab.enter("ID", "rents")
-    for view in ["Overfitting", "Coin", "Fit", "Models"]:
+    for view in ["Fit", "Overfitting", "Coin", "Models"]:
         tab.go(view)
         assert tab.errors == []
         assert "status" not in tab.run_curl(PRIORFIT_API_KEY="a-secret-key")
         assert tab.page.evaluate("document.documentElement.scrollWidth") == 340
-    expect(tab.page.locator("#models-list strong")).to_have_text(["rents"])
+    expect(tab.page.get_by_text("None yet.")).to_be_visible()
     assert "a-secret-key" not in tab.page.content()
 
 
-def test_the_reference_renders_with_no_other_host(visit):
-    expect(visit("docs").page.locator(".opblock-summary-path[data-path='/fit']")).to_be_visible()
+def test_the_reference_renders_with_no_other_host(browser, service):
+    with browser.new_page() as page, Tab(page, service.url).faultless() as tab:
+        tab.visit("docs")
+        expect(page.locator(".opblock-summary-path[data-path='/fit']")).to_be_visible()
 
 
 @pytest.mark.parametrize("path", ["/", "/static/page/index.html"])

@@ -54,7 +54,8 @@ async function reach(request, init) {
     return await fetch(urlOf(request), init);
   } catch {
     // A browser fails in the same way when a file has changed since it was chosen.
-    const file = request.source && !request.source.url ? " If the file has changed, choose it again." : "";
+    const file =
+      request.source && !request.source.url ? " If the file has changed, choose it again." : "";
     throw new Error(`The service cannot be reached. Check that it is running.${file}`);
   }
 }

@@ -1,5 +1,7 @@
 // The page's look, in Plotly's terms.
 
+import { element, fill } from "./dom.js";
+
 const resizer = new ResizeObserver((entries) => {
   for (const { target, contentRect } of entries) {
     if (contentRect.width && target.layout && contentRect.width !== target.layout.width) {
@@ -18,13 +20,21 @@ export function colour(name, opacity = 1) {
 /** Plotly reads tags in any text that it is given, so a user's text must go through this. */
 export const plain = (text) => text.replace(/[&<>]/g, (sign) => `&#${sign.charCodeAt(0)};`);
 
-export const line = (name, x, y, tone, style = {}) => (
-  { name, x, y, mode: "lines", line: { color: colour(tone), width: 2.5, ...style } }
-);
+export const line = (name, x, y, tone, style = {}) => ({
+  name,
+  x,
+  y,
+  mode: "lines",
+  line: { color: colour(tone), width: 2.5, simplify: false, ...style },
+});
 
-export const points = (name, x, y, tone, style = {}) => (
-  { name, x, y, mode: "markers", marker: { color: colour(tone), size: 7, ...style } }
-);
+export const points = (name, x, y, tone, style = {}) => ({
+  name,
+  x,
+  y,
+  mode: "markers",
+  marker: { color: colour(tone), size: 7, ...style },
+});
 
 export const band = (name, x, lower, upper, opacity, tone = "posterior") => ({
   name,
@@ -36,30 +46,60 @@ export const band = (name, x, lower, upper, opacity, tone = "posterior") => ({
   hoverinfo: "skip",
 });
 
-export const area = (name, x, y, opacity, tone) => band(name, x, x.map(() => 0), y, opacity, tone);
+export const area = (name, x, y, opacity, tone) =>
+  band(
+    name,
+    x,
+    x.map(() => 0),
+    y,
+    opacity,
+    tone,
+  );
 
 export const unlisted = (trace) => ({ ...trace, showlegend: false });
 
 /** Draw in `place`. `label` is for screen readers, and a `bare` chart has no legend or hovering. */
 export function draw(place, label, traces, { x = {}, y = {}, bare = false }) {
   Object.assign(place, { role: "img", ariaLabel: label });
+  const yLabels = y.showticklabels === false ? 28 : 56;
   const layout = {
     width: place.clientWidth || undefined,
     height: place.clientHeight || undefined,
-    margin: { l: 4, r: 12, t: 4, b: 22 },
-    font: { family: getComputedStyle(document.body).fontFamily, size: bare ? 11 : 12, color: colour("muted") },
+    margin: { l: bare ? 4 : yLabels, r: 12, t: 6, b: x.title ? 44 : 22 },
+    font: {
+      family: getComputedStyle(document.body).fontFamily,
+      size: bare ? 11 : 12,
+      color: colour("muted"),
+    },
     paper_bgcolor: colour("card"),
     plot_bgcolor: colour("card"),
-    showlegend: !bare,
-    legend: { orientation: "h", traceorder: "reversed", x: 0, y: 1.02, yanchor: "bottom" },
+    showlegend: false,
     // Dragging would keep a finger from scrolling the page.
     dragmode: false,
     xaxis: axis(x),
     yaxis: axis(y),
   };
   const config = { displayModeBar: false, showTips: false, staticPlot: bare };
-  Plotly.react(place, traces.filter(Boolean), layout, config);
+  const drawn = traces.filter(Boolean);
+  if (!bare) showLegend(place, drawn);
+  Plotly.react(place, drawn, layout, config);
   resizer.observe(place);
+}
+
+/** Plotly's own legend stacks up on a phone, and leaves little room for the chart. */
+function showLegend(chart, traces) {
+  if (!chart.previousElementSibling.matches(".legend"))
+    chart.before(element("p.legend", { ariaHidden: true }));
+  const entries = traces
+    .filter(({ showlegend }) => showlegend !== false)
+    .reverse()
+    .map((trace) => {
+      const swatch = element(`span.swatch.${trace.line?.dash ? "dashed" : trace.mode}`);
+      const { color = trace.fillcolor, opacity = 1 } = trace.line ?? trace.marker ?? {};
+      Object.assign(swatch.style, { color, opacity });
+      return element("span", swatch, trace.name);
+    });
+  fill(chart.previousElementSibling, entries);
 }
 
 /** Free the charts inside `place`, before they are removed from the page. */
@@ -79,6 +119,6 @@ const axis = ({ title, ...more }) => ({
   automargin: true,
   fixedrange: true,
   exponentformat: "e",
-  hoverformat: ".4~g",
+  hoverformat: ".6~g",
   ...more,
 });

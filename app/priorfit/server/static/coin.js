@@ -39,7 +39,9 @@ export function hide() {
 
 const update = latest(result, async () => {
   const prior = { alpha: alpha.valueAsNumber, beta: beta.valueAsNumber };
-  const request = coin.value ? { path: `beta/${coin.value}` } : { path: "beta/update", json: { prior, ...flips } };
+  const request = coin.value
+    ? { path: `beta/${coin.value}` }
+    : { path: "beta/update", json: { prior, ...flips } };
   showCurl(byId("coin-curl"), request);
   try {
     const reply = await send(request);
@@ -57,27 +59,38 @@ const update = latest(result, async () => {
 
 function showCoin(reply) {
   const { successes, failures, mean, sd, lower, upper, level } = reply;
-  fill(byId("coin-figures"), figures({
-    Heads: format(successes, 16),
-    Tails: format(failures, 16),
-    "Observed share": format(reply.mle),
-    "Most probable": format(reply.map),
-    Mean: format(mean),
-    [`${percent(level)} interval`]: interval(lower, upper),
-  }));
+  fill(
+    byId("coin-figures"),
+    figures({
+      Heads: format(successes, 16),
+      Tails: format(failures, 16),
+      "Observed share": format(reply.mle),
+      "Most probable": format(reply.map),
+      Mean: format(mean),
+      [`${percent(level)} interval`]: interval(lower, upper),
+    }),
+  );
   const range = sd < 0.005 ? [Math.max(mean - 8 * sd, 0), Math.min(mean + 8 * sd, 1)] : [0, 1];
   const margin = MARGIN * (range[1] - range[0]);
   const xs = spaced(range[0] + margin, range[1] - margin, 600);
   const after = density(betaShape(reply.alpha, reply.beta), xs);
   const before = density(betaShape(reply.alpha - successes, reply.beta - failures), xs);
   const inside = (_, at) => xs[at] >= lower && xs[at] <= upper;
-  draw(byId("coin-chart"), "The prior and posterior density of the chance of heads", [
-    unlisted(area("Posterior", xs, after, 0.07)),
-    area(`${percent(level)} interval`, xs.filter(inside), after.filter(inside), 0.18),
-    // Scaled to a narrow range, the prior would look far taller than it is.
-    sd >= 0.005 && line("Prior", xs, before, "prior", { width: 2, dash: "dash" }),
-    line("Posterior", xs, after, "posterior"),
-  ], { x: { range }, y: { title: "Density", rangemode: "tozero", showticklabels: false, showgrid: false } });
+  draw(
+    byId("coin-chart"),
+    "The prior and posterior density of the chance of heads",
+    [
+      unlisted(area("Posterior", xs, after, 0.07)),
+      area(`${percent(level)} interval`, xs.filter(inside), after.filter(inside), 0.18),
+      // Scaled to a narrow range, the prior would look far taller than it is.
+      sd >= 0.005 && line("Prior", xs, before, "prior", { width: 2, dash: "dash" }),
+      line("Posterior", xs, after, "posterior"),
+    ],
+    {
+      x: { range },
+      y: { title: "Density", rangemode: "tozero", showticklabels: false, showgrid: false },
+    },
+  );
 }
 
 function flip(isHeads) {

@@ -10,14 +10,20 @@ export function summarise(column) {
   return { ...column, cells: values.map(spell), distinct, typical: spell(typical) };
 }
 
-export const isUsable = ({ kind, distinct }) => ["number", "label"].includes(kind) && distinct.length > 0;
+export const isUsable = ({ kind, distinct }) =>
+  ["number", "label"].includes(kind) && distinct.length > 0;
 
-const isBinary = ({ levels, distinct }) => (levels ? distinct.length === 2 : `${distinct}` === "0,1");
+export const looksLikeNumber = (name) => /^[-+]?[\d.,]+(e[-+]?\d+)?$/i.test(name);
+
+const isBinary = ({ levels, distinct }) =>
+  levels ? distinct.length === 2 : `${distinct}` === "0,1";
 
 export const familyFor = (column) => (isBinary(column) ? "binomial" : "gaussian");
 
 export function likelyTarget(columns) {
-  const possible = columns.filter((column) => isUsable(column) && (!column.levels || isBinary(column)));
+  const possible = columns.filter(
+    (column) => isUsable(column) && (!column.levels || isBinary(column)),
+  );
   return possible.find(({ name }) => name === "y") ?? possible.at(-1) ?? columns.at(-1);
 }
 

@@ -17,7 +17,10 @@ function card() {
   copy.onclick = async () => {
     getSelection().selectAllChildren(code);
     // Over plain HTTP only a page on this machine has a clipboard.
-    const copied = await navigator.clipboard?.writeText(code.textContent).then(() => true, () => false);
+    const copied = await navigator.clipboard?.writeText(code.textContent).then(
+      () => true,
+      () => false,
+    );
     copy.textContent = copied ? "Copied" : "Selected";
     setTimeout(() => (copy.textContent = "Copy"), 1500);
   };
@@ -39,7 +42,9 @@ function curlLine(request) {
 }
 
 /** As one word of a POSIX shell. */
-const quote = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`);
+const quote = (text) =>
+  /^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.replaceAll("'", "'\\''")}'`;
 
 /** As curl's -F reads it, where a comma or a semicolon ends a name, and `-` is the standard input. */
-const fileName = (name) => (/^\w[\w.-]*$/.test(name) ? name : `"./${name.replace(/["\\]/g, "\\$&")}"`);
+const fileName = (name) =>
+  /^\w[\w.-]*$/.test(name) ? name : `"./${name.replace(/["\\]/g, "\\$&")}"`;

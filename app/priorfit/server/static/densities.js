@@ -1,14 +1,17 @@
 // The shapes of beliefs, as log densities up to a constant.
 
-const bounded = ({ lower, upper }, logDensity) => (w) =>
-  w < (lower ?? -Infinity) || w > (upper ?? Infinity) ? -Infinity : logDensity(w);
+const bounded =
+  ({ lower, upper }, logDensity) =>
+  (w) =>
+    w < (lower ?? -Infinity) || w > (upper ?? Infinity) ? -Infinity : logDensity(w);
 
 const SHAPES = {
   flat: () => 0,
   normal: (u, { scale }) => -0.5 * (u / scale) ** 2,
   laplace: (u, { scale }) => -Math.abs(u) / scale,
   student_t: (u, { scale, df }) => (-(df + 1) / 2) * Math.log1p((u / scale) ** 2 / df),
-  elastic_net: (u, { lambda, l1_ratio: r }, noise) => (-lambda * (r * Math.abs(u) + (1 - r) * u * u)) / (2 * noise),
+  elastic_net: (u, { lambda, l1_ratio: r }, noise) =>
+    (-lambda * (r * Math.abs(u) + (1 - r) * u * u)) / (2 * noise),
 };
 
 /** Null where the prior is not a density on this coefficient. `noise` is the variance φ. */
@@ -22,7 +25,8 @@ export function priorShape(prior, noise) {
 export const posteriorShape = ({ mean, sd, prior }) =>
   sd ? bounded(prior, (w) => SHAPES.normal(w - mean, { scale: sd })) : null;
 
-export const betaShape = (alpha, beta) => (p) => (alpha - 1) * Math.log(p) + (beta - 1) * Math.log1p(-p);
+export const betaShape = (alpha, beta) => (p) =>
+  (alpha - 1) * Math.log(p) + (beta - 1) * Math.log1p(-p);
 
 /** The density at each of `xs`, scaled to a peak of 1. */
 export function heights(shape, xs) {
@@ -34,6 +38,8 @@ export function heights(shape, xs) {
 /** The density at each of the ascending `xs`, scaled to an area of 1 over them. */
 export function density(shape, xs) {
   const ys = heights(shape, xs);
-  const area = xs.slice(1).reduce((sum, x, at) => sum + ((x - xs[at]) * (ys[at] + ys[at + 1])) / 2, 0);
+  const area = xs
+    .slice(1)
+    .reduce((sum, x, at) => sum + ((x - xs[at]) * (ys[at] + ys[at + 1])) / 2, 0);
   return ys.map((y) => y / area);
 }

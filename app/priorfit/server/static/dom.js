@@ -28,8 +28,15 @@ export const figures = (named) =>
 
 export function table(heads, rows) {
   const row = ([name, ...cells]) =>
-    element("tr", element("th", { scope: "row" }, name), cells.map((cell) => element("td", cell)));
-  const head = element("tr", heads.map((text) => element("th", { scope: "col" }, text)));
+    element(
+      "tr",
+      element("th", { scope: "row" }, name),
+      cells.map((cell) => element("td", cell)),
+    );
+  const head = element(
+    "tr",
+    heads.map((text) => element("th", { scope: "col" }, text)),
+  );
   return element("table", element("thead", head), element("tbody", rows.map(row)));
 }
 

@@ -20,12 +20,20 @@ export function resetForm(tableColumns, preset = {}) {
   const likely = likelyTarget(all).name;
   fill(target, options([...columns.keys()]));
   fill(features, all.map(featureField));
-  formula.value = preset.formula ?? formulaOf(likely, usable.filter((name) => name !== likely));
+  formula.value =
+    preset.formula ??
+    formulaOf(
+      likely,
+      usable.filter((name) => name !== likely),
+    );
   followFormula();
   family.value = familyFor(columns.get(target.value));
   drop.checked = false;
   ownPriors.clear();
-  fill(priors, priorFields("Each coefficient but the intercept", "prior", preset.prior ?? { type: "normal" }));
+  fill(
+    priors,
+    priorFields("Each coefficient but the intercept", "prior", preset.prior ?? { type: "normal" }),
+  );
   for (const [name, prior] of Object.entries(preset.priors ?? {})) addPrior(name, prior);
   offerCoefficients([]);
 }
@@ -43,7 +51,9 @@ export function readForm() {
 
 export function offerCoefficients(names) {
   const open = names.filter((name) => !ownPriors.has(name));
-  const chosen = open.includes(coefficient.value) ? coefficient.value : open.find((name) => name !== "intercept");
+  const chosen = open.includes(coefficient.value)
+    ? coefficient.value
+    : open.find((name) => name !== "intercept");
   fill(coefficient, options(open, chosen));
   add.disabled = !open.length;
 }
@@ -60,7 +70,10 @@ function followFormula() {
 
 function featureField({ name, problem }) {
   const box = element("input", { type: "checkbox", value: name });
-  return [element("label.check", box, name), problem && element("p.warning", `Left out. ${problem}`)];
+  return [
+    element("label.check", box, name),
+    problem && element("p.warning", `Left out. ${problem}`),
+  ];
 }
 
 const checkedFeatures = () => [...features.querySelectorAll(":checked")].map(({ value }) => value);
@@ -80,7 +93,10 @@ function addPrior(name, prior) {
 target.onchange = () => {
   const before = columns.get(columnsOf(formula.value).target);
   const names = [...checkedFeatures(), ...(before && isUsable(before) ? [before.name] : [])];
-  formula.value = formulaOf(target.value, names.filter((name) => name !== target.value));
+  formula.value = formulaOf(
+    target.value,
+    names.filter((name) => name !== target.value),
+  );
   family.value = familyFor(columns.get(target.value));
   followFormula();
 };

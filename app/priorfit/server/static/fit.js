@@ -1,7 +1,7 @@
 // The view that fits a table. It explores with /preview, and calls /fit only to store.
 
 import { exampleSource, send } from "./api.js";
-import { summarise } from "./columns.js";
+import { looksLikeNumber, summarise } from "./columns.js";
 import { showCurl } from "./curl.js";
 import { drawCurve } from "./curve.js";
 import { byId, clearErrors, element, fill, latest, showError } from "./dom.js";
@@ -36,11 +36,16 @@ const load = latest(sourceCard, async () => {
   try {
     const source = name ? await exampleSource(name) : { file: ownFile };
     const { rows, columns } = await send({ path: "columns", source });
-    if (!columns.length) throw new Error("The file has no columns. Choose a table with a header row.");
+    if (!columns.length)
+      throw new Error("The file has no columns. Choose a table with a header row.");
     const named = new Map(columns.map((column) => [column.name, summarise(column)]));
     table = { source, rows, columns: named, choice: { held: new Map() } };
-    fill(byId("fit-file-name"), `${source.file.name}: ${count(rows, "row")}, ${count(named.size, "column")}`);
+    fill(
+      byId("fit-file-name"),
+      `${source.file.name}: ${count(rows, "row")}, ${count(named.size, "column")}`,
+    );
     resetForm(named, EXAMPLES[name]);
+    storeForm.reset();
     clearErrors(view);
     refit();
   } catch (error) {
@@ -49,6 +54,7 @@ const load = latest(sourceCard, async () => {
     clearErrors(view);
     showError(sourceCard, error);
   }
+  byId("fit-no-header").hidden = !table || ![...table.columns.keys()].every(looksLikeNumber);
   form.hidden = output.hidden = !table;
   result.hidden = true;
 });
@@ -66,10 +72,12 @@ const refit = latest(output, async () => {
     if (fitted !== table) return;
     clearErrors(view);
     showResult(reply, slice);
-    if (!reply.model.cv?.path.length) crossValidate(source, { ...options, formula: reply.model.formula });
+    if (!reply.model.cv?.path.length)
+      crossValidate(source, { ...options, formula: reply.model.formula });
   } catch (error) {
     if (fitted !== table) return;
     clearErrors(view);
+    if (error.code === "missing_column") error.pointer = "/formula";
     showError(output, error, form);
     result.classList.add("stale");
   }
@@ -85,8 +93,10 @@ function showResult(reply, slice) {
   const drawn = slice?.target.cells.length;
   const notes = [
     !slice && "Add a feature to see a curve.",
-    drawn < table.rows && `All ${count(table.rows, "row")} are fitted; a sample of ${count(drawn, "row")} is drawn.`,
-    slice?.held.length && "The rows differ in the columns that are held, so they may stray beyond the bands.",
+    drawn < table.rows &&
+      `All ${count(table.rows, "row")} are fitted; a sample of ${count(drawn, "row")} is drawn.`,
+    slice?.held.length &&
+      "The curve holds the other columns still. They vary among the rows, which may therefore stray from it.",
     ...(prediction?.warnings ?? []).map(({ detail }) => detail),
   ];
   fill(byId("fit-curve-note"), notes.filter(Boolean).join(" "));
@@ -101,8 +111,14 @@ const crossValidate = latest(heldOut, async (source, options) => {
   const prior = shape.type === "flat" ? shape : { ...shape, lambda: "cv" };
   const origin = (scale ?? lambda) === undefined ? "the evidence" : "your prior";
   const before = heldOut.firstChild;
-  const [reply, refusal] = await send({ path: "preview", source, options: { ...options, prior, cv: {}, posterior: false } })
-    .then(({ model }) => [model], (error) => [{}, error.message]);
+  const [reply, refusal] = await send({
+    path: "preview",
+    source,
+    options: { ...options, prior, cv: {}, posterior: false },
+  }).then(
+    ({ model }) => [model],
+    (error) => [{}, error.message],
+  );
   // A later fit has drawn the card again.
   if (before !== heldOut.firstChild) return;
   const note = reply.cv?.path.length
@@ -113,13 +129,20 @@ const crossValidate = latest(heldOut, async (source, options) => {
 
 function storeRequest() {
   const { modelId, replace } = storeForm.elements;
-  const options = { ...readForm(), id: modelId.value.trim(), replace: replace.checked || undefined };
+  const options = {
+    ...readForm(),
+    id: modelId.value.trim(),
+    replace: replace.checked || undefined,
+  };
   return { path: "fit", source: table.source, options };
 }
 
 function showRequest() {
   const storing = storeRequest();
-  showCurl(byId("fit-curl"), storing.options.id ? storing : { ...storing, path: "preview", options: readForm() });
+  showCurl(
+    byId("fit-curl"),
+    storing.options.id ? storing : { ...storing, path: "preview", options: readForm() },
+  );
 }
 
 async function store() {

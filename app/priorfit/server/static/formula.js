@@ -2,7 +2,10 @@
 
 const BARE = String.raw`\.?[\p{L}_][\p{L}\p{N}_.]*`;
 const IS_BARE = new RegExp(`^${BARE}$`, "u");
-const TOKEN = new RegExp(String.raw`\x60((?:[^\x60]|\x60\x60)*)\x60|(${BARE})(\s*\()?|,\s*auto|(\.)`, "gu");
+const TOKEN = new RegExp(
+  String.raw`\x60((?:[^\x60]|\x60\x60)*)\x60|(${BARE})(\s*\()?|,\s*auto|(\.)`,
+  "gu",
+);
 
 export const quote = (name) => (IS_BARE.test(name) ? name : `\`${name.replaceAll("`", "``")}\``);
 
@@ -18,4 +21,5 @@ export function columnsOf(formula, all = []) {
   return { target, features };
 }
 
-export const isWrappedInC = (formula, name) => formula.replace(/C\(\s+/g, "C(").includes(`C(${quote(name)})`);
+export const isWrappedInC = (formula, name) =>
+  formula.replace(/C\(\s+/g, "C(").includes(`C(${quote(name)})`);

@@ -25,19 +25,31 @@ const candidateTable = (candidates) =>
   table(
     ["Candidate", "Training loss", "Held-out loss"],
     candidates.map(({ formula, prior, chosen, train_loss, loss }) => [
-      `${formula}, ${prior}${chosen ? " (chosen)" : ""}`, format(train_loss), format(loss),
+      `${formula}, ${prior}${chosen ? " (chosen)" : ""}`,
+      format(train_loss),
+      format(loss),
     ]),
   );
 
 function drawPath(chart, cv) {
   const strengths = cv.path.map(({ lambda }) => lambda);
   const losses = (errors) => cv.path.map(({ loss, se }) => loss + errors * (se ?? 0));
-  draw(chart, "Held-out loss against the prior's strength", [
-    band("± 1 se", strengths, losses(-1), losses(1), 0.14),
-    line("Held out", strengths, losses(0), "posterior"),
-    points("Chosen", [cv.lambda], [cv.loss], "prior", { size: 11 }),
-  ], {
-    x: { title: "λ, on standardised features", type: "log", minorloglabels: "complete", tickformat: "~g" },
-    y: { title: "Mean deviance" },
-  });
+  draw(
+    chart,
+    "Held-out loss against the prior's strength",
+    [
+      band("± 1 se", strengths, losses(-1), losses(1), 0.14),
+      line("Held out", strengths, losses(0), "posterior"),
+      points("Chosen", [cv.lambda], [cv.loss], "prior", { size: 11 }),
+    ],
+    {
+      x: {
+        title: "λ, on standardised features",
+        type: "log",
+        minorloglabels: "complete",
+        tickformat: "~g",
+      },
+      y: { title: "Mean deviance" },
+    },
+  );
 }

@@ -25,7 +25,10 @@ function route() {
 
 keyEvents.addEventListener("refused", () => {
   if (!keyForm.hidden) return;
-  fill(byId("key-message"), getKey() ? "That key was refused. Enter another." : "This service needs its API key.");
+  fill(
+    byId("key-message"),
+    getKey() ? "That key was refused. Enter another." : "This service needs its API key.",
+  );
   keyForm.hidden = false;
   keyForm.elements.key.focus();
 });

@@ -2,7 +2,17 @@
 
 import { send } from "./api.js";
 import { showCurl } from "./curl.js";
-import { byId, clearErrors, element, figures, fill, latest, options, showError, warnings } from "./dom.js";
+import {
+  byId,
+  clearErrors,
+  element,
+  figures,
+  fill,
+  latest,
+  options,
+  showError,
+  warnings,
+} from "./dom.js";
 import { columnsOf } from "./formula.js";
 import { showHeldOut } from "./held-out.js";
 import { count, digitsFor, format, interval, percent } from "./numbers.js";
@@ -44,7 +54,13 @@ const listModels = latest(listCard, async (after) => {
 
 function listItem({ id, version, formula, family, rows }) {
   const details = element("span.hint", `${family}, ${count(rows, "row")}, version ${version}`);
-  const link = element("a", { href: `#models/${id}` }, element("strong", id), element("code", formula), details);
+  const link = element(
+    "a",
+    { href: `#models/${id}` },
+    element("strong", id),
+    element("code", formula),
+    details,
+  );
   return element("li", link);
 }
 
@@ -71,7 +87,11 @@ function showModel(model) {
   fill(byId("model-name"), `Predict with ${model.id}`).focus();
   fill(answer);
   if (features.length && features.length <= MOST_FIELDS) {
-    fill(byId("model-inputs"), features.map((name, at) => field(name, at, model)), element("button.primary", "Predict"));
+    fill(
+      byId("model-inputs"),
+      features.map((name, at) => field(name, at, model)),
+      element("button.primary", "Predict"),
+    );
   } else {
     fill(byId("model-inputs"), element("p.hint", `Post a table to /models/${model.id}/predict.`));
   }
@@ -86,15 +106,26 @@ function field(name, at, model) {
     .filter((coefficient) => coefficient.startsWith(`${name}[`) && !coefficient.includes("]:"))
     .map((coefficient) => coefficient.slice(name.length + 1, -1));
   // A control's name becomes a property of its form, where a column's could hide `elements`.
-  const input = element("input", { required: true, autocomplete: "off", autocapitalize: "off", value: levels[0] ?? "" });
+  const input = element("input", {
+    required: true,
+    autocomplete: "off",
+    autocapitalize: "off",
+    value: levels[0] ?? "",
+  });
   input.dataset.column = name;
   input.setAttribute("list", `levels-${at}`);
-  return [element("label", name, input), element("datalist", { id: `levels-${at}` }, options(levels))];
+  return [
+    element("label", name, input),
+    element("datalist", { id: `levels-${at}` }, options(levels)),
+  ];
 }
 
 const predict = latest(answer, async () => {
   const id = openId;
-  const query = [...form.querySelectorAll("input")].map(({ dataset, value }) => [dataset.column, value]);
+  const query = [...form.querySelectorAll("input")].map(({ dataset, value }) => [
+    dataset.column,
+    value,
+  ]);
   const request = { path: `models/${encodeURIComponent(id)}/predict`, query };
   showCurl(curl, request);
   try {
@@ -106,8 +137,13 @@ const predict = latest(answer, async () => {
 });
 
 function showPrediction(reply) {
-  const [prediction, lower, upper, meanLower, meanUpper] =
-    ["prediction", "lower", "upper", "mean_lower", "mean_upper"].map((name) => reply[name]?.[0]);
+  const [prediction, lower, upper, meanLower, meanUpper] = [
+    "prediction",
+    "lower",
+    "upper",
+    "mean_lower",
+    "mean_upper",
+  ].map((name) => reply[name]?.[0]);
   const named = {
     Prediction: format(prediction, digitsFor(meanLower, meanUpper)),
     [`${percent(reply.level)} for the curve`]: interval(meanLower, meanUpper),

@@ -27,4 +27,6 @@ export const percent = (share) => `${format(100 * share, 6)}%`;
 export const count = (number, noun) => `${format(number, 6)} ${noun}${number === 1 ? "" : "s"}`;
 
 export const spaced = (from, to, length) =>
-  Array.from({ length }, (_, at) => (at === length - 1 ? to : from + ((to - from) * at) / (length - 1)));
+  Array.from({ length }, (_, at) =>
+    at === length - 1 ? to : from + ((to - from) * at) / (length - 1),
+  );

@@ -24,11 +24,19 @@ const FIELDS = {
 
 /** The fields of the prior at the JSON pointer `option`. Their `read()` gives the prior. */
 export function priorFields(title, option, prior, remove) {
-  const type = element("select", Object.entries(TYPES).map(([value, text]) => new Option(text, value)));
+  const type = element(
+    "select",
+    Object.entries(TYPES).map(([value, text]) => new Option(text, value)),
+  );
   type.value = prior.type;
   const labels = {};
   for (const [name, [text, placeholder]] of Object.entries(FIELDS)) {
-    const input = element("input", { type: "number", step: "any", placeholder, value: prior[name] ?? "" });
+    const input = element("input", {
+      type: "number",
+      step: "any",
+      placeholder,
+      value: prior[name] ?? "",
+    });
     labels[name] = element("label", text, input);
   }
   type.onchange = () => {
@@ -39,13 +47,19 @@ export function priorFields(title, option, prior, remove) {
   const fields = element(
     "div.prior",
     { role: "group", ariaLabel: title },
-    element("div.ends", element("h3", title), remove && element("button.small", { type: "button", onclick: remove }, "Remove")),
+    element(
+      "div.ends",
+      element("h3", title),
+      remove && element("button.small", { type: "button", onclick: remove }, "Remove"),
+    ),
     element("label", "Shape", type),
     element("div.row", Object.values(labels)),
   );
   fields.dataset.option = option;
   fields.read = () => {
-    const stated = Object.entries(labels).filter(([, label]) => !label.hidden && label.control.value);
+    const stated = Object.entries(labels).filter(
+      ([, label]) => !label.hidden && label.control.value,
+    );
     const numbers = stated.map(([name, label]) => [name, label.control.valueAsNumber]);
     return { type: type.value, ...Object.fromEntries(numbers) };
   };
@@ -54,7 +68,12 @@ export function priorFields(title, option, prior, remove) {
 
 export function describePrior({ type, loc, scale, lambda, lower, upper, tuned, basis }) {
   const name = TYPES[type].replace(/ \(.*/, "");
-  const strength = scale != null ? `(${format(loc)}, ${format(scale)})` : lambda != null ? `, λ ${format(lambda)}` : "";
+  const strength =
+    scale != null
+      ? `(${format(loc)}, ${format(scale)})`
+      : lambda != null
+        ? `, λ ${format(lambda)}`
+        : "";
   const parts = [
     name + strength,
     lower != null && `≥ ${format(lower)}`,

@@ -15,7 +15,10 @@ export function sliceOf(formula, columns, choice) {
   const features = named.features
     .map((name) => columns.get(name))
     .filter((column) => column?.distinct.length)
-    .map((column) => ({ ...column, discrete: Boolean(column.levels) || isWrappedInC(formula, column.name) }));
+    .map((column) => ({
+      ...column,
+      discrete: Boolean(column.levels) || isWrappedInC(formula, column.name),
+    }));
   const across =
     features.find(({ name }) => name === choice.across) ??
     features.find(({ discrete, distinct }) => !discrete && distinct.length > 2) ??
@@ -27,14 +30,23 @@ export function sliceOf(formula, columns, choice) {
   const steps = Math.max(Math.min(STEPS, Math.floor(MOST_CELLS / features.length)), 2);
   const { discrete, distinct } = across;
   const xs = discrete ? distinct.slice(0, steps) : spaced(distinct[0], distinct.at(-1), steps);
-  const at = Object.fromEntries([[across.name, xs], ...held.map(({ name, value }) => [name, xs.map(() => value)])]);
+  const at = Object.fromEntries([
+    [across.name, xs],
+    ...held.map(({ name, value }) => [name, xs.map(() => value)]),
+  ]);
   return { target: columns.get(named.target), features, across, held, xs, at };
 }
 
 /** The fields that change `choice`. */
 export function showSliceFields(form, slice, choice) {
   if (!slice?.held.length) return fill(form);
-  const across = element("select", options(slice.features.map(({ name }) => name), slice.across.name));
+  const across = element(
+    "select",
+    options(
+      slice.features.map(({ name }) => name),
+      slice.across.name,
+    ),
+  );
   across.onchange = () => (choice.across = across.value);
   const focused = [...form.elements].indexOf(document.activeElement);
   const held = slice.held.slice(0, MOST_FIELDS).map((column) => heldField(column, choice));
