@@ -23,7 +23,7 @@ from priorfit.model.report import Caveat, Report, caveat, finite
 from priorfit.model.spec import Spec
 from priorfit.model.state import Deviance, Memory, Model, Predictor
 from priorfit.model.uncertainty import Uncertainty, quantify, unseen_levels
-from priorfit.tables.design import Design
+from priorfit.tables.design.centring import Design
 
 
 @dataclass(frozen=True)

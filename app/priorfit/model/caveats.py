@@ -9,7 +9,7 @@ from priorfit.core.newton import Fit
 from priorfit.model.refusals import listed
 from priorfit.model.report import Caveat, caveat
 from priorfit.model.uncertainty import Uncertainty
-from priorfit.tables.design_layout import Layout
+from priorfit.tables.design.layout import Layout
 from priorfit.tables.spelling import excerpt
 
 EXACT = 1e-19
@@ -63,7 +63,7 @@ def _conflicts(layout: Layout, spread: Uncertainty) -> Iterator[Caveat]:
         yield caveat(
             "prior_conflict",
             f"The data put {excerpt(layout.names[column])} near {spread.conflicts[column]:.4g}, "
-            "far from what its prior or bound allows. Check the prior's sign and units, or widen it.",
+            "far from what its prior or bound allows. Check its sign and units, or widen it.",
         )
 
 

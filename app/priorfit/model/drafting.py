@@ -13,10 +13,10 @@ from priorfit.model.building import Draft
 from priorfit.model.outcomes import Batch, Wanted, read_batch
 from priorfit.model.spec import Beliefs, Spec, Target, unknown_prior
 from priorfit.schemas.fit import Candidate, FitOptions
-from priorfit.tables.design import place_rows
-from priorfit.tables.design_layout import Layout, lay_out
-from priorfit.tables.design_outline import Outline, outline_of
-from priorfit.tables.design_parts import Variable
+from priorfit.tables.design.centring import place_rows
+from priorfit.tables.design.layout import Layout, lay_out
+from priorfit.tables.design.outline import Outline, outline_of
+from priorfit.tables.design.parts import Variable
 from priorfit.tables.labels import clean_text
 from priorfit.tables.spelling import excerpt
 from priorfit.tables.table import Table

@@ -11,8 +11,8 @@ from priorfit.core.likelihood import Likelihood, Summary
 from priorfit.core.matrix import Matrix
 from priorfit.errors import bad_option
 from priorfit.model.spec import Target
-from priorfit.tables.design import LARGEST, SMALLEST
-from priorfit.tables.design_inputs import Inputs, read_inputs
+from priorfit.tables.design.centring import LARGEST, SMALLEST
+from priorfit.tables.design.inputs import Inputs, read_inputs
 from priorfit.tables.labels import canonical_label
 from priorfit.tables.spelling import excerpt
 from priorfit.tables.table import Table

@@ -13,8 +13,8 @@ from priorfit.errors import InvalidInput
 from priorfit.model.refusals import listed
 from priorfit.model.report import Caveat, caveat
 from priorfit.model.state import Model
-from priorfit.tables.design_inputs import Inputs, read_inputs
-from priorfit.tables.design_layout import Layout, Unseen
+from priorfit.tables.design.inputs import Inputs, read_inputs
+from priorfit.tables.design.layout import Layout, Unseen
 from priorfit.tables.spelling import excerpt
 from priorfit.tables.table import Table
 

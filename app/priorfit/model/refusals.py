@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from priorfit.core.failures import NoAnswer, Separated, Unidentified
 from priorfit.errors import MAX_FAULTS, Fault, InvalidInput
-from priorfit.tables.design_layout import Layout
+from priorfit.tables.design.layout import Layout
 from priorfit.tables.spelling import excerpt
 
 _PROPER = 'a proper prior, such as "normal", which is the default'

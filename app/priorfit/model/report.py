@@ -11,7 +11,7 @@ from priorfit.core.arrays import Floats
 from priorfit.core.families import Family
 from priorfit.core.priors import BasePrior
 from priorfit.model.spec import Spec
-from priorfit.tables.design_layout import Layout
+from priorfit.tables.design.layout import Layout
 
 Caveat = dict[str, str]
 SUMMARIES = ("estimate", "mean", "sd", "lower", "upper")

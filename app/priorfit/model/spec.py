@@ -13,8 +13,8 @@ from priorfit.core.priors import BasePrior, Flat
 from priorfit.errors import InvalidInput, bad_option
 from priorfit.schemas.base import pointer
 from priorfit.schemas.fit import FamilyName
-from priorfit.tables.design_layout import Layout
-from priorfit.tables.design_parts import Part, Variable
+from priorfit.tables.design.layout import Layout
+from priorfit.tables.design.parts import Part, Variable
 from priorfit.tables.labels import canonical_label, clean_text
 from priorfit.tables.spelling import excerpt
 

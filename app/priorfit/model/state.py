@@ -11,7 +11,7 @@ from priorfit.core.gram import StoredGram
 from priorfit.core.lazy import cached_property
 from priorfit.model.report import Report, describe
 from priorfit.model.spec import Spec
-from priorfit.tables.design import Design
+from priorfit.tables.design.centring import Design
 
 BYTES_A_NAME = 400
 

@@ -11,8 +11,8 @@ from priorfit.core.penalty import Stack
 from priorfit.core.posterior import approximate, conflicts, marginals, prior_interval
 from priorfit.core.quadratic import Bowl, Quadratic
 from priorfit.model.spec import Spec
-from priorfit.tables.design import Design
-from priorfit.tables.design_layout import Layout
+from priorfit.tables.design.centring import Design
+from priorfit.tables.design.layout import Layout
 
 # An unseen level's prior is replaced by the normal that has the same 95% interval.
 MATCHED_TAIL = 0.025

@@ -15,8 +15,8 @@ from priorfit.model.outcomes import Wanted, read_batch
 from priorfit.model.predicting import refuse_case_twins
 from priorfit.model.state import Deviance, Memory, Model
 from priorfit.schemas.fit import UpdateOptions
-from priorfit.tables.design import Design, place_rows
-from priorfit.tables.design_layout import Layout
+from priorfit.tables.design.centring import Design, place_rows
+from priorfit.tables.design.layout import Layout
 from priorfit.tables.table import Table
 
 

@@ -17,9 +17,9 @@ from priorfit.core.arrays import NO_INDICES, Floats, Indices
 from priorfit.core.basis import Basis
 from priorfit.core.lazy import cached_property
 from priorfit.core.matrix import Coded, Matrix
-from priorfit.tables.design_inputs import Inputs
-from priorfit.tables.design_outline import Outline
-from priorfit.tables.design_parts import Cell, Key, Part, Variable, cells_in, monomials, with_levels
+from priorfit.tables.design.inputs import Inputs
+from priorfit.tables.design.outline import Outline
+from priorfit.tables.design.parts import Cell, Key, Part, Variable, cells_in, monomials, with_levels
 
 # From this many levels on, it pays to keep a category's block of the Gram matrix diagonal.
 LONG_TAIL = 64

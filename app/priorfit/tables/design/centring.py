@@ -12,8 +12,8 @@ from priorfit.core.matrix import Matrix
 from priorfit.core.passes import scan
 from priorfit.errors import TooLarge
 from priorfit.limits import Limits
-from priorfit.tables.design_inputs import Inputs
-from priorfit.tables.design_layout import Layout, Unseen
+from priorfit.tables.design.inputs import Inputs
+from priorfit.tables.design.layout import Layout, Unseen
 from priorfit.tables.table import too_many_cells
 
 # Squares of columns within this range, and products with priors' strengths, stay finite.

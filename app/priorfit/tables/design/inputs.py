@@ -9,7 +9,7 @@ from priorfit.core.arrays import Floats, Indices, Mask
 from priorfit.core.lazy import cached_property
 from priorfit.core.passes import Scan, scan
 from priorfit.errors import InvalidInput
-from priorfit.tables.design_parts import Variable
+from priorfit.tables.design.parts import Variable
 from priorfit.tables.labels import Labels
 from priorfit.tables.table import Table
 
