@@ -10,7 +10,7 @@ x-replica: &replica
     database:
       condition: service_healthy
   restart: unless-stopped
-  stop_grace_period: 30s
+  stop_grace_period: 150s
 
 services:
   replica-1:

@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -72,6 +73,18 @@ def test_an_upload_that_is_cut_off_gives_up_its_place_and_its_file(tight):
     wait_for_depth(tight, 0)
     assert not spooled()
     assert "ERROR" not in tight.log
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits another process's file size")
+def test_a_body_that_the_disk_cannot_hold_is_refused_for_now(tight):
+    server, body = psutil.Process(tight.process.pid), LINE_CSV + "1,3\n" * 2**19
+    before = server.rlimit(psutil.RLIMIT_FSIZE)
+    server.rlimit(psutil.RLIMIT_FSIZE, (2**20 + 2**19 + 1, before[1]))
+    try:
+        for request in [{"content": body, "headers": CSV}, {"files": {"data": body}}]:
+            assert refusal(tight.http.post("/fit", **request)) == (503, "spool_failed")
+    finally:
+        server.rlimit(psutil.RLIMIT_FSIZE, before)
 
 
 def test_an_upload_that_stalls_is_ended(tight):

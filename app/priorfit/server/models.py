@@ -1,5 +1,6 @@
 """The routes that make, change, read and delete models."""
 
+import asyncio
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
@@ -77,7 +78,8 @@ async def list_models(request: Request) -> Response:
 async def read(request: Request) -> Response:
     """A model, as `/fit` or its last update returned it."""
     model = await state_of(request).store.models.get(request.path_params["id"])
-    return json_response(model.to_dict())
+    # Describing thousands of coefficients would hold up the event loop.
+    return json_response(await asyncio.to_thread(model.to_dict))
 
 
 @router.get("/models/{id}/export", **reference.EXPORT)

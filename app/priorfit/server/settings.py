@@ -30,7 +30,7 @@ class Settings(BaseSettings):
     max_queue: PositiveInt = 128
     fit_seconds: PositiveFloat = 120
     stall_seconds: PositiveFloat = 60
-    drain_seconds: PositiveInt = 25
+    drain_seconds: PositiveInt = 150
     cache_bytes: PositiveInt = 512 * MIB
 
     max_body_bytes: PositiveInt = 512 * MIB

@@ -37,7 +37,7 @@ class Worker:
         with theirs, stdin:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-                stdin=stdin,
+                stdin=stdin.fileno(),
                 pass_fds=[theirs.fileno()],
             )
         self._thread = ThreadPoolExecutor(1, "worker")
