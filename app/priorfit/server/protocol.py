@@ -20,5 +20,5 @@ class Protocol(HttpToolsProtocol):
         )
         reply = problem_response(BadRequest("bad_request", detail), {"Connection": "close"})
         head = b"".join(b"%b: %b\r\n" % header for header in reply.raw_headers)
-        self.transport.write(b"HTTP/1.1 400 Bad Request\r\n%b\r\n%b" % (head, reply.body))
+        self.transport.write(b"HTTP/1.1 400 Bad Request\r\n%b\r\n%b" % (head, bytes(reply.body)))
         self.transport.close()

@@ -5,10 +5,8 @@ import multiprocessing
 import os
 import shutil
 import signal
-import sys
 import threading
 from functools import partial
-from multiprocessing.process import BaseProcess
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -16,7 +14,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from priorfit.server.settings import load_settings
-from priorfit.server.worker import WithoutPandas, Worker
+from priorfit.server.worker import Worker, slim_libraries
 from priorfit.store import open_store
 
 _METRICS_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -43,15 +41,18 @@ def run(given: dict[str, Any], first_worker: Worker) -> None:
         return
     first_worker.close()
     with TemporaryDirectory(prefix="priorfit-metrics-") as os.environ[_METRICS_FOLDER]:
-        listen(f"{__name__}:{_application.__name__}")
+        listen(f"{__name__}:{_supervised_application.__name__}")
 
 
-def _application(first_worker: Worker | None = None) -> ASGIApp:
-    first_worker = first_worker or Worker()
-    if _METRICS_FOLDER in os.environ and (supervisor := multiprocessing.parent_process()):
-        threading.Thread(target=_stop_after, args=[supervisor], daemon=True).start()
-    sys.meta_path.insert(0, WithoutPandas())
+def _supervised_application() -> ASGIApp:
+    """The start of one of several server processes."""
+    first_worker = Worker()
+    slim_libraries()
+    threading.Thread(target=_stop_after_supervisor, daemon=True).start()
+    return _application(first_worker)
 
+
+def _application(first_worker: Worker) -> ASGIApp:
     from priorfit.server.app import create_app
 
     return create_app(first_worker)
@@ -63,8 +64,9 @@ async def _check_store(location: str) -> str:
         return store.location
 
 
-def _stop_after(supervisor: BaseProcess) -> None:
+def _stop_after_supervisor() -> None:
     """A supervisor that is killed can neither stop this process nor clean up."""
-    supervisor.join()
+    if supervisor := multiprocessing.parent_process():
+        supervisor.join()
     shutil.rmtree(os.environ[_METRICS_FOLDER], ignore_errors=True)
     os.kill(os.getpid(), signal.SIGTERM)

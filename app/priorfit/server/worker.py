@@ -88,7 +88,14 @@ class Worker:
         return _receive(self._socket)
 
 
-class WithoutPandas:
+def slim_libraries() -> None:
+    """For the service's own processes, before they import NumPy."""
+    # Jobs bring their own threads, which OpenBLAS's would fight.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    sys.meta_path.insert(0, _WithoutPandas())
+
+
+class _WithoutPandas:
     """An import hook. pyarrow loads pandas wherever it is installed, which doubles a start."""
 
     def find_spec(self, name: str, *_: object) -> None:
@@ -113,7 +120,7 @@ def _work(channel: socket.socket) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     _die_with_server()
     configure_logs()
-    sys.meta_path.insert(0, WithoutPandas())
+    slim_libraries()
 
     from priorfit.server.warm import warm_worker
 
