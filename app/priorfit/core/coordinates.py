@@ -12,8 +12,8 @@ import numpy as np
 from priorfit.core.arrays import Floats, Indices, Mask
 from priorfit.core.basis import Basis
 from priorfit.core.factors import DEPENDENT
-from priorfit.core.gram import Gram
 from priorfit.core.penalty import Stack
+from priorfit.core.row_gram import Gram
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from scipy.linalg import lapack
 
 from priorfit.core.arrays import Floats, Indices, Mask
 from priorfit.core.failures import NotConverged, Unidentified
-from priorfit.core.gram import RowGram, StoredGram
+from priorfit.core.gram import StoredGram
 from priorfit.core.lazy import cached_property
 from priorfit.core.quadratic import Bowl
+from priorfit.core.row_gram import RowGram
 
 # Cholesky loses as many digits as the condition number has; below this reciprocal, QR takes over.
 POOR_CONDITION = 1e-8
@@ -172,23 +173,14 @@ class Dual(Factor):
         if self.weak.sum() > gram.matrix.rows:
             raise Unidentified(free[self.weak])
         self.spread = precision[free][~self.weak] ** -0.5
-        firm = gram.rows(free[~self.weak])
-        firm *= self.spread[:, None]
-        kernel = firm.T @ firm
-        kernel.flat[:: len(kernel) + 1] += 1
-        whitener = self._inverse_root(kernel)
-        self.firm, self.loose = firm @ whitener, gram.rows(free[self.weak]) @ whitener
-        self.loose_root = self._inverse_root(
-            self.loose @ self.loose.T + np.diag(precision[free][self.weak])
-        )
-
-    def _inverse_root(self, square: Floats) -> Floats:
-        if not len(square):
-            return square
-        upper, failed_at = lapack.dpotrf(square)
-        if failed_at:
-            raise Unidentified(self.free)
-        return np.asarray(lapack.dtrtri(upper)[0])
+        whitener, self.firm = gram.whitened(free[~self.weak], self.spread)
+        self.loose = gram.rows(free[self.weak]) @ whitener
+        self.loose_root = self.loose @ self.loose.T + np.diag(precision[free][self.weak])
+        if self.weak.any():
+            upper, failed_at = lapack.dpotrf(self.loose_root)
+            if failed_at:
+                raise Unidentified(free[self.weak])
+            self.loose_root = lapack.dtrtri(upper)[0]
 
     def _solve(self, slope: Floats, push: Floats) -> Floats:
         force, step = self._force(slope, push), np.empty(len(self.free))

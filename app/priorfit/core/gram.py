@@ -1,15 +1,13 @@
-"""Zᵀ W Z, stored when the table is tall and worked out from the rows when it is wide."""
+"""Zᵀ W Z, stored."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from priorfit.core.arrays import NO_INDICES, Floats, Indices
+from priorfit.core.arrays import Floats, Indices
 from priorfit.core.basis import Basis
-from priorfit.core.lazy import cached_property
 from priorfit.core.matrix import Matrix
-from priorfit.core.threads import in_parallel
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,9 +67,8 @@ class StoredGram:
         """Bᵀ G B, for a basis that leaves the tail alone."""
         return StoredGram(np.ascontiguousarray(basis.pull(basis.pull(self.panel).T).T), self.tail)
 
-    def plus(self, other: "Gram", weight: float = 1.0) -> "StoredGram":
-        stored = other.stored()
-        return StoredGram(self.panel + weight * stored.panel, self.tail + weight * stored.tail)
+    def plus(self, other: "StoredGram", weight: float = 1.0) -> "StoredGram":
+        return StoredGram(self.panel + weight * other.panel, self.tail + weight * other.tail)
 
     def scaled(self, weight: float) -> "StoredGram":
         return StoredGram(weight * self.panel, weight * self.tail)
@@ -101,97 +98,3 @@ class GramSum:
         np.copyto(square, square.T.copy(), where=np.tri(head, k=-1, dtype=bool).T)
         square.flat[:: head + 1] += diagonal[:head]
         return StoredGram(panel, diagonal[head:])
-
-
-class RowGram:
-    """The same matrix without its p² cells: only the columns asked for are ever multiplied."""
-
-    def __init__(
-        self, matrix: Matrix, weights: Floats, source: "tuple[RowGram, Basis] | None" = None
-    ):
-        self.matrix = matrix
-        self.weights = weights
-        self._source = source
-        # A path of lasso fits asks for much the same block each time.
-        self._known = NO_INDICES
-        self._known_rows = np.empty((0, np.count_nonzero(weights)))
-        self._known_block = np.empty((0, 0))
-
-    @property
-    def first(self) -> Floats:
-        return self._moments[0]
-
-    @property
-    def diagonal(self) -> Floats:
-        return self._moments[1]
-
-    @cached_property
-    def _moments(self) -> tuple[Floats, Floats]:
-        if self._source is None:
-            return self.matrix.moments(self.weights)
-        plain, basis = self._source
-        diagonal = plain.diagonal + basis.lift * (2 * plain.first + basis.lift * plain.first[0])
-        diagonal[basis.tangled] = (self.rows(basis.tangled) ** 2).sum(axis=1)
-        return basis.pull(plain.first), diagonal
-
-    def times(self, vector: Floats) -> Floats:
-        if self._source is not None:
-            plain, basis = self._source
-            return basis.pull(plain.times(basis.apply(vector)))
-        used = np.flatnonzero(vector)
-        if not len(used):
-            return np.zeros_like(vector)
-        if len(used) * 20 < len(vector):
-            return self.matrix.sums(self.weights * (vector[used] @ self.matrix.columns(used)))
-        return self.matrix.sums(self.weights * self.matrix.times(vector))
-
-    def rows(self, wanted: Indices) -> Floats:
-        """A with A Aᵀ = `block(wanted)`: a row for each column, and a column for each row."""
-        if self._source is None:
-            counted, columns = self.weights > 0, self.matrix.columns(wanted)
-            if not counted.all():
-                columns = columns.compress(counted, axis=1)
-            columns *= np.sqrt(self.weights[counted])
-            return columns
-        plain, basis = self._source
-        kept = np.union1d(wanted, [0, *basis.tangled])
-        return basis.among(kept).pull(plain.rows(kept))[np.searchsorted(kept, wanted)]
-
-    def block(self, wanted: Indices) -> Floats:
-        if len(new := np.setdiff1d(wanted, self._known, assume_unique=True)):
-            self._learn(new)
-        order = np.argsort(self._known)
-        places = order[np.searchsorted(self._known, wanted, sorter=order)]
-        return self._known_block.take(places, axis=0).take(places, axis=1)
-
-    def _learn(self, new: Indices) -> None:
-        rows = self.rows(new)
-        cross = rows @ self._known_rows.T
-        self._known_block = np.block([[self._known_block, cross.T], [cross, rows @ rows.T]])
-        self._known_rows = np.vstack([self._known_rows, rows])
-        self._known = np.concatenate([self._known, new])
-
-    def crossed(self, wanted: Indices) -> Floats:
-        return self._all_rows[wanted] @ self._all_rows.T
-
-    @cached_property
-    def _all_rows(self) -> Floats:
-        return self.rows(np.arange(self.matrix.size))
-
-    def through(self, basis: Basis) -> "RowGram":
-        return RowGram(self.matrix, self.weights, (self, basis))
-
-    def stored(self) -> StoredGram:
-        if self._source is not None:
-            return self._source[0].stored().through(self._source[1])
-
-        def add_share(share: slice) -> GramSum:
-            running = GramSum(self.matrix)
-            for rows, chunk in self.matrix.chunks(share):
-                running.add(chunk, self.weights[rows])
-            return running
-
-        return GramSum.total(in_parallel(add_share, self.matrix.shares()))
-
-
-Gram = StoredGram | RowGram

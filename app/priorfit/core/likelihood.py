@@ -7,10 +7,11 @@ import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.families import Family
-from priorfit.core.gram import Gram, GramSum, RowGram, StoredGram
+from priorfit.core.gram import GramSum, StoredGram
 from priorfit.core.lazy import cached_property
 from priorfit.core.matrix import Matrix
 from priorfit.core.quadratic import Quadratic
+from priorfit.core.row_gram import Gram, RowGram
 from priorfit.core.threads import in_parallel
 
 # Below this many columns a stored Gram matrix is cheap whatever the number of rows.
@@ -81,7 +82,7 @@ class Likelihood:
     def moments(self) -> Gram:
         """Zᵀ W Z under the rows' own weights, which is what standardising needs."""
         own = RowGram(self.matrix, self.weights)
-        return self.past.moments.plus(own) if self.past else own
+        return self.past.moments.plus(own.stored()) if self.past else own
 
     def expand(self, theta: Floats, gram: Gram | None = None, expected: bool = False) -> Quadratic:
         """The deviance about θ, in one pass over the rows.
@@ -119,7 +120,7 @@ class Likelihood:
             gram = RowGram(self.matrix, curvatures)
         elif gram is None:
             gram = GramSum.total([share.running for share in shares if share.running])
-            gram = gram.plus(self.past.quadratic.gram) if self.past else gram
+            gram = gram.plus(self.past.quadratic.gram.stored()) if self.past else gram
         value, pearson = sum(s.value for s in shares), sum(s.pearson for s in shares)
         slope = sum((share.slope for share in shares[1:]), shares[0].slope)
         return Quadratic(theta, max(value, 0.0), slope, gram, pearson)

@@ -8,11 +8,11 @@ from priorfit.core.arrays import Floats, Mask
 from priorfit.core.coordinates import Coordinates, Structure, choose_coordinates
 from priorfit.core.factors import factorize
 from priorfit.core.failures import Unidentified
-from priorfit.core.gram import Gram
 from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood import Likelihood
 from priorfit.core.penalty import Stack
 from priorfit.core.quadratic import Bowl, Quadratic
+from priorfit.core.row_gram import Gram
 
 
 @dataclass(frozen=True)

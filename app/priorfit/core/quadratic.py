@@ -6,8 +6,8 @@ import numpy as np
 
 from priorfit.core.arrays import Floats
 from priorfit.core.basis import Basis
-from priorfit.core.gram import Gram
 from priorfit.core.lazy import cached_property
+from priorfit.core.row_gram import Gram
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +43,7 @@ class Quadratic:
             self.point,
             self.value + weight * other.value,
             self.slope + weight * other.slope,
-            self.gram.stored().plus(other.gram, weight),
+            self.gram.stored().plus(other.gram.stored(), weight),
             self.pearson + weight * other.pearson,
         )
 

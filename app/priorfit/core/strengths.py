@@ -15,11 +15,11 @@ from priorfit.core.basis import Basis
 from priorfit.core.convex import Minimum
 from priorfit.core.factors import Cholesky
 from priorfit.core.failures import NotConverged
-from priorfit.core.gram import RowGram
 from priorfit.core.lazy import cached_property
 from priorfit.core.penalty import Penalty
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Bowl, Quadratic
+from priorfit.core.row_gram import RowGram
 from priorfit.core.solver import minimize, search_modes
 
 TOLERANCE = 1e-10

@@ -9,7 +9,6 @@ from priorfit.core.estimate import estimate
 from priorfit.core.failures import NoAnswer
 from priorfit.core.families import Family
 from priorfit.core.folds import Folds
-from priorfit.core.gram import StoredGram
 from priorfit.core.newton import Fit
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Quadratic
@@ -153,7 +152,6 @@ class _Validator:
 def _remainder(whole: Quadratic, part: Quadratic) -> Quadratic | None:
     """One deviance less another, unless the part held so much that the rest is lost in rounding."""
     rest = whole.plus(part, -1.0)
-    assert isinstance(whole.gram, StoredGram)
     cancelled = rest.gram.diagonal < 1e-3 * whole.gram.diagonal
     return None if cancelled.any() or rest.value < 1e-3 * whole.value else rest
 
