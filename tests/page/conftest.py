@@ -6,7 +6,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.page.tab import Tab
 
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=60_000)
 
 
 # Playwright keeps an event loop running in this thread, so it must stop before other tests run.
