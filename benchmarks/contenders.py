@@ -55,8 +55,6 @@ def sklearn_ways(case: Case, threads: int) -> dict[str, Way]:
     lasso = partial(lm.Lasso, strength / (2 * rows), precompute=gram, copy_X=False, **limit)
     logistic = partial(lm.LogisticRegression, **limit)
     newtons = ["newton-cholesky", "lbfgs"]
-    # liblinear penalises the intercept, unless its column is huge.
-    free = {"solver": "liblinear", "intercept_scaling": 1e3}
     models: dict[str, Any]
     match workload.family, workload.penalty, workload.tuning:
         case "gaussian", "ridge", None:
@@ -74,11 +72,13 @@ def sklearn_ways(case: Case, threads: int) -> dict[str, Way]:
         case "binomial", "ridge", None:
             models = {name: partial(logistic, C=1 / strength, solver=name) for name in newtons}
         case "binomial", "lasso", None:
+            # liblinear penalises the intercept, unless its column is huge.
+            free = {"solver": "liblinear", "intercept_scaling": 1e3}
             models = {"liblinear": partial(logistic, C=2 / strength, l1_ratio=1, **free)}
         case "binomial", "lasso", "folds":
             grid = {"Cs": 2 / case.grid, "l1_ratios": [1], "cv": _splits(case)}
             scoring = {"scoring": "neg_log_loss", "use_legacy_attributes": False}
-            models = {"liblinear": partial(lm.LogisticRegressionCV, **grid, **scoring, **free)}
+            models = {"saga": partial(lm.LogisticRegressionCV, solver="saga", **grid, **scoring)}
         case "poisson", "ridge", None:
             poisson = partial(lm.PoissonRegressor, alpha=strength / rows, **limit)
             models = {name: partial(poisson, solver=name) for name in newtons}

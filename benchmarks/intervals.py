@@ -1,6 +1,7 @@
 """Intervals under bounds against a sampler, and the cost of an update as rows pile up."""
 
 from copy import copy
+from typing import Any
 
 import numpy as np
 
@@ -39,7 +40,9 @@ def measure_intervals(run: Run) -> None:
             print_row(name, *cells, f"{slower:.2f}; {larger:.2f}", f"≤ {MOST_GROWTH}", verdict(met))
 
 
-def cost_of_update(draw: np.random.Generator, rows: int, options: dict) -> tuple[float, int]:
+def cost_of_update(
+    draw: np.random.Generator, rows: int, options: dict[str, Any]
+) -> tuple[float, int]:
     X, y = linear(draw, rows + BATCH_ROWS, 10, options["family"])
     model = priorfit.fit(X=X[:rows], y=y[:rows], **options)
     timing = timed(lambda: copy(model).update(X=X[rows:], y=y[rows:]), 0.3)
@@ -52,7 +55,7 @@ def race_sampler(draw: np.random.Generator, peers: bool) -> None:
     table = as_columns(X, y=X[:, ::2] @ draw.uniform(0.2, 1, 5) + draw.normal(size=len(X)))
     prior = {"type": "normal", "scale": 1, "lower": 0}
 
-    def fit() -> dict:
+    def fit() -> dict[str, Any]:
         return priorfit.fit(table, prior=prior).to_dict()
 
     fit()

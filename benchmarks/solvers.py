@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache, partial
 from statistics import geometric_mean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,7 +47,7 @@ def fit_ours(case: Case, budget: float) -> Timing:
     return timed(partial(our_ways(case, CORES)["default"], 0), budget)
 
 
-def answer_of(case: Case, model: dict) -> Answer:
+def answer_of(case: Case, model: dict[str, Any]) -> Answer:
     intercept, *rest = model["coefficients"].values()
     strength = rest[0]["prior"]["lambda"] if case.workload.tuning else case.strength
     return Answer(intercept["estimate"], np.array([row["estimate"] for row in rest]), strength)
@@ -121,7 +121,9 @@ class Race:
 
     def _tuned(self, entry: Entry) -> Entry:
         """Keep each change of setting that is faster and still accurate."""
-        changes: list[dict] = [{"order": "C"}, {"threads": CORES}]
+        if entry.gap > ACCURACY:
+            return entry
+        changes: list[dict[str, Any]] = [{"order": "C"}, {"threads": CORES}]
         if entry.setting.tolerance < TOLERANCES[0]:
             changes.append({"tolerance": 3 * entry.setting.tolerance})
         for change in changes:
