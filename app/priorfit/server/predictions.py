@@ -10,7 +10,7 @@ from priorfit.server import jobs, reference
 from priorfit.server.encoding import JSON, encode_json
 from priorfit.server.formats import negotiate
 from priorfit.server.receiving import received
-from priorfit.server.routing import PlainRoute, media_type, query_pairs, read_body
+from priorfit.server.routing import PlainRoute, media_type, query_pairs
 from priorfit.server.state import State, state_of
 from priorfit.server.upload import Upload
 
@@ -38,19 +38,18 @@ async def predict_table(request: Request) -> Response:
     state = state_of(request)
     model = await state.store.models.get(request.path_params["id"])
     kind = negotiate(request.headers.get("accept", ""))
-    if _is_small_json(request):
-        body = await read_body(request, state.settings.max_body_bytes)
-        upload = Upload(body, JSON, query_pairs(request))
+    if _is_small_json(request, min(_QUICK_BODY_BYTES, state.settings.max_body_bytes)):
+        upload = Upload(await request.body(), JSON, query_pairs(request))
         return await _from_small(state, model, kind, upload)
     with state.pool.predictions.place():
         async with received(request) as upload:
             return await _in_worker(state, model, kind, upload)
 
 
-def _is_small_json(request: Request) -> bool:
+def _is_small_json(request: Request, limit: int) -> bool:
     """Only JSON, because a small Parquet or Arrow body may expand to a huge table."""
     size = request.headers.get("content-length")
-    return size is not None and int(size) <= _QUICK_BODY_BYTES and media_type(request) == JSON
+    return size is not None and int(size) <= limit and media_type(request) == JSON
 
 
 async def _from_small(state: State, model: Model, kind: str, upload: Upload) -> Response:
