@@ -5,7 +5,6 @@ a column-major or one-hot matrix, is made before the clock starts.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -28,6 +27,7 @@ class Setting(NamedTuple):
 
 def our_ways(case: Case, threads: int) -> dict[str, Way]:
     import priorfit
+    from priorfit.limits import Limits
 
     workload = case.workload
     prior = {
@@ -35,14 +35,15 @@ def our_ways(case: Case, threads: int) -> dict[str, Way]:
         "lasso": {"type": "laplace"} | ({} if workload.tuning else {"lambda": case.strength}),
         "subset": {"type": "l0", "max_nonzero": SUBSET_SIZE},
     }[workload.penalty]
-    table = {"X": case.X, "y": case.y}
+    table: dict[str, Any] = {"X": case.X, "y": case.y}
     if workload.columns == "categories":
         table = {"data": _frame(case).assign(y=case.y)}
-    options = {
+    options: dict[str, Any] = {
         "family": workload.family,
         "prior": "normal" if workload.tuning == "evidence" else prior,
         "cv": {"folds": "loo"} if workload.tuning == "loo" else None,
         "posterior": False,
+        "limits": Limits(max_cells=10**9),  # ten times a tall table is past the default
     }
     return {"default": lambda _: priorfit.fit(**table, **options)}
 
@@ -90,9 +91,14 @@ def sklearn_ways(case: Case, threads: int) -> dict[str, Way]:
 def glum_ways(case: Case, threads: int) -> dict[str, Way]:
     import glum
 
-    workload, models = case.workload, {}
+    workload = case.workload
+    models: dict[str, Any] = {}
     lasso = workload.penalty == "lasso"
-    shared = {"family": workload.family, "l1_ratio": int(lasso), "max_iter": MOST_STEPS}
+    shared: dict[str, Any] = {
+        "family": workload.family,
+        "l1_ratio": int(lasso),
+        "max_iter": MOST_STEPS,
+    }
     if workload.tuning == "folds":
         shared |= {"alphas": case.grid / _divisor(case), "cv": _splits(case)}
         models["CV"] = lambda tol: glum.GeneralizedLinearRegressorCV(gradient_tol=tol, **shared)
@@ -192,7 +198,7 @@ _cases: dict[str, Case] = {}
 
 def load(case: Case, library: str) -> list[str]:
     """Keep the data for `attempt`, and name the library's ways to fit it."""
-    _cases.update({order: replace(case, X=np.asarray(case.X, order=order)) for order in "CF"})
+    _cases.update(case.by_order())
     return list(LIBRARIES[library](case, 1))
 
 

@@ -39,7 +39,7 @@ class Feature(NamedTuple):
     step: str = "fit"  # what is timed: the fit, or a step that follows it
 
 
-def stated(kind: str, **fields: float) -> dict[str, Any]:
+def stated(kind: str, **fields: object) -> dict[str, Any]:
     return {"prior": {"type": kind, **fields}}
 
 
@@ -172,7 +172,7 @@ def time_coins(client: priorfit.Client, draw: np.random.Generator) -> None:
         for name, count in zip(ids, heads.tolist(), strict=True):
             client.coins.update(name, successes=count, failures=flips - count)
         jobs = (
-            partial(compare, 1.0 + heads, 1.0 + flips - heads),
+            partial(compare, *np.array([1 + heads, 1 + flips - heads], float)),
             partial(client.coins.compare, *ids),
         )
         print_row(arms, f"{flips:,}", *(_cell(timed(job, BUDGET_SECONDS).seconds) for job in jobs))

@@ -15,7 +15,7 @@ SAMPLER_TARGET = 300
 ROWS_SEEN = [1_000, 30_000, 1_000_000]
 BATCH_ROWS = 100
 MOST_GROWTH = 1.25  # what timing noise and longer numerals can account for
-UPDATED = {
+UPDATED: dict[str, dict[str, Any]] = {
     "Update, Gaussian, default prior": {"family": "gaussian"},
     "Update, Gaussian, lasso": {"family": "gaussian", "prior": {"type": "laplace", "lambda": 10}},
     "Update, logistic, default prior": {"family": "binomial"},

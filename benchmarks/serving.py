@@ -154,7 +154,7 @@ def race_fits(ours: Service, wrapper: Service | None, X: np.ndarray, y: np.ndarr
     as_json = msgspec.json.encode({"X": X.tolist(), "y": y.tolist()})
     bodies = {"JSON": (as_json, JSON), "Arrow": (write_arrow(as_columns(X, y=y)), ARROW_STREAM)}
     path = "/fit?" + urlencode({"prior": msgspec.json.encode(RIDGE)})
-    peer = wrapper and timed_post(wrapper, "/fit", as_json, JSON)
+    peer = timed_post(wrapper, "/fit", as_json, JSON) if wrapper else None
     for name, (body, kind) in bodies.items():
         timing, target = timed_post(ours, path, body, kind), FIT_TARGETS[name]
         estimates = [row["estimate"] for row in timing.result.json()["coefficients"].values()]

@@ -60,8 +60,7 @@ class Race:
         self.case, self.workers, self.verbose = case, workers, verbose
         fit_ours(case, 0)
         by_order = {
-            order: fit_ours(replace(case, X=np.asarray(case.X, order=order)), BUDGET_SECONDS / 2)
-            for order in "CF"
+            order: fit_ours(laid, BUDGET_SECONDS / 2) for order, laid in case.by_order().items()
         }
         self.order = min(by_order, key=lambda order: by_order[order].seconds)
         self.ours = by_order[self.order]
@@ -154,7 +153,7 @@ def print_race(race: Race) -> float | None:
     """Print the row, and return the ratio."""
     workload, ours, gap = race.case.workload, race.ours, race.check_ours()
     name, target = workload.name, f"{workload.target:g}×"
-    if race.case.grid is not None:
+    if race.case.grid.size:
         name += f", {len(race.case.grid)} strengths"
     elif workload.penalty == "lasso":
         name += f", {np.count_nonzero(race.answer.coefficients)} non-zero"
@@ -272,4 +271,9 @@ def check_scaling(run: Run) -> None:
         if workload.tenfold:
             for row in scaling_rows(workload, run.seed):
                 print_row(*row)
-    measure.print_notes(["A copy is 8 bytes a cell. Growth counts as linear up to 12 times."])
+    measure.print_notes(
+        [
+            "A copy is 8 bytes a cell. At 10× the rows the cell limit is raised.",
+            "Up to 12 times as long counts as linear.",
+        ]
+    )

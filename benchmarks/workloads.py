@@ -1,6 +1,7 @@
 """The solver workloads, their data, and the objective that every answer is judged by."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -89,8 +90,13 @@ class Case:
     X: np.ndarray
     y: np.ndarray
     strength: float
-    grid: np.ndarray | None = None  # the strengths that priorfit's search tried, strongest first
-    folds: np.ndarray | None = None  # and the fold that it gave each row
+    # The strengths that priorfit's search tried, strongest first, and each row's fold in it.
+    grid: np.ndarray = field(default_factory=partial(np.empty, 0))
+    folds: np.ndarray = field(default_factory=partial(np.empty, 0))
+
+    def by_order(self) -> dict[str, "Case"]:
+        """The same data, row-major and column-major."""
+        return {"C": self, "F": replace(self, X=np.asfortranarray(self.X))}
 
 
 class Answer(NamedTuple):
@@ -137,7 +143,7 @@ def generate(workload: Workload, seed: int) -> Case:
     draw, rows, width = np.random.default_rng(seed), workload.rows, workload.width
     if workload.columns == "categories":
         X = draw.integers(LEVELS, size=(rows, width), dtype=np.int16)
-        signal = sum(draw.normal(size=max(LEVELS))[codes] for codes in X.T)
+        signal = np.sum([draw.normal(size=max(LEVELS))[codes] for codes in X.T], axis=0)
     else:
         X = correlated(draw, rows, width)
         if workload.columns == "awkward":
