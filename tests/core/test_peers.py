@@ -149,3 +149,17 @@ def test_a_stated_prior_applies_to_raw_powers(low, high, degree, on_intercept):
     assert_allclose(field(model.to_dict()), list(map(float, exact)), rtol=1e-6)
     assert_allclose(field(model.to_dict(), "sd"), list(map(float, sds)), rtol=1e-5)
     assert_allclose(model.predict({"x": x})["prediction"], list(map(float, fitted)), atol=1e-7)
+
+
+@pytest.mark.parametrize("degree", [6, 8])
+def test_powers_of_a_skewed_variable(degree):
+    x = np.repeat(2.0 ** np.arange(10), 3)
+    data = {"x": x, "y": np.log1p(x) + np.random.default_rng(0).normal(size=30) / 10}
+    with mpmath.workdps(100):
+        design = mpmath.matrix([[mpmath.mpf(v) ** power for power in range(degree + 1)] for v in x])
+        exact = (design.T * design) ** -1 * design.T * mpmath.matrix(data["y"])
+    formula = f"y ~ poly(x, {degree})"
+    assert_allclose(
+        field(fit(data, formula=formula, prior="flat")), list(map(float, exact)), rtol=1e-9
+    )
+    assert fit(data, formula=formula)["noise_sd"] < 0.2

@@ -12,7 +12,7 @@ from priorfit.limits import Limits
 from priorfit.model.fitting import fit_model
 from priorfit.schemas.fit import FitOptions
 from priorfit.schemas.model import ModelReply
-from priorfit.tables.readers import from_python
+from priorfit.tables.readers import from_python, from_query
 from tests.support.fits import codes, field, fit
 
 A = {"x": [0, 1, 2, 3], "y": [1, 3, 2, 6]}
@@ -237,3 +237,17 @@ def test_limits():
     assert (model["posterior"], codes(model)) == (None, ["posterior_skipped"])
     with pytest.raises(TooLarge, match="store"):
         fit_model(table, FitOptions(), Limits(max_coefficients=2))
+
+
+def test_a_comma_in_a_query_is_not_guessed_at():
+    with pytest.raises(InvalidInput, match="comma"):
+        from_query([("x", "1,5")]).matrix(("x",))
+
+
+@pytest.mark.parametrize("strength", [{}, {"lambda": 1}, {"scale": 1}])
+def test_a_lasso_keeps_one_of_two_complementary_levels(strength):
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        x, g = rng.normal(size=200), rng.choice(["f", "m"], 200)
+        data = {"x": x, "g": g, "y": x + (g == "m") + rng.normal(size=200)}
+        assert np.count_nonzero(field(fit(data, prior={"type": "laplace", **strength}))[2:]) == 1

@@ -190,3 +190,26 @@ def test_an_export_of_each_format_version_still_predicts_and_updates(path):
         predict(stored, table)["mean_upper"], predict(fresh, table)["mean_upper"], rtol=0.02
     )
     assert update_model(stored, table, UpdateOptions()).to_dict()["rows"] == 96
+
+
+@pytest.mark.parametrize("family", ["gaussian", "gamma"])
+def test_updates_go_on_after_the_baseline_is_forgotten(family):
+    rng = np.random.default_rng(0)
+    model = priorfit.fit(
+        {"g": list("abc") * 9, "y": rng.gamma(9, 1, 27)}, prior="flat", family=family
+    )
+    for _ in range(50):
+        model.update({"g": list("bc") * 50, "y": rng.gamma(9, 2, 100)}, forget=0.3)
+    assert_allclose(model.predict({"g": ["b", "a"]})["prediction"], [18, 9], rtol=0.3)
+
+
+def test_a_drifting_polynomial_keeps_its_digits():
+    time = 1.7e9 + np.arange(3000.0)
+    data = {"time": time, "y": np.sin(time / 90) + np.random.default_rng(0).normal(size=3000) / 9}
+    options = {"formula": "y ~ poly(time, 4)", "prior": "flat"}
+    model = priorfit.fit(rows_of(data, slice(20)), **options)
+    for start in range(20, 3000, 20):
+        model.update(rows_of(data, slice(start, start + 20)), forget=0.5)
+    recent = rows_of(data | {"w": np.repeat(0.5 ** np.arange(149, -1, -1), 20)}, slice(1200, None))
+    refit, last = priorfit.fit(recent, weights="w", **options), {"time": time[-1]}
+    assert_allclose(model.predict(last)["prediction"], refit.predict(last)["prediction"], rtol=1e-7)

@@ -26,31 +26,21 @@ def minimize_block(
     _sweep(block, force, point, edges, SWEEPS)
     inside = (edges[2] < point) & (point < edges[3]) & ((point != edges[0]) | (edges[1] == 0))
     face = np.flatnonzero(inside)
-    lower, kept = _independent_factor(block.take(face, axis=0).take(face, axis=1))
-    if len(kept) < len(face):
+    factor, members = np.empty_like(block), np.empty(len(point), dtype=np.intp)
+    count = len(face)
+    upper, failed = lapack.dpotrf(block.take(face, axis=0).take(face, axis=1).T, clean=False)
+    if not failed and (upper.diagonal() ** 2 > SMALL_PIVOT * block.diagonal()[face]).all():
+        factor[:count, :count], members[:count] = upper.T, face
+    else:
         # Dependent columns go back to their corners, so that the face stays a basis.
-        spare = np.delete(face, kept)
-        spare = spare[edges[1, spare] > 0]
+        cornered_last = face[np.argsort(edges[1, face] > 0, kind="stable")]
+        count = _factor_independent(block, cornered_last, factor, members)
+        spare = np.setdiff1d(face[edges[1, face] > 0], members[:count])
         back = np.clip(edges[0, spare], edges[2, spare], edges[3, spare])
         force -= (back - point[spare]) @ block[spare]
         point[spare] = back
-    factor, members = np.empty_like(block), np.empty(len(point), dtype=np.intp)
-    factor[: len(kept), : len(kept)], members[: len(kept)] = lower, face[kept]
-    _descend(block, force, point, edges, slack, factor, members, len(kept))
+    _descend(block, force, point, edges, slack, factor, members, count)
     return point
-
-
-def _independent_factor(square: Floats) -> tuple[Floats, Indices]:
-    if not len(square):
-        return square, np.arange(0)
-    diagonal = square.diagonal().copy()
-    upper, failed = lapack.dpotrf(square.T, clean=False)
-    if not failed and (upper.diagonal() ** 2 > SMALL_PIVOT * diagonal).all():
-        return upper.T, np.arange(len(square))
-    norms = np.sqrt(np.maximum(diagonal, 1e-300))
-    upper, order, rank, _ = lapack.dpstrf(square / np.outer(norms, norms), SMALL_PIVOT)
-    kept = order[:rank].astype(np.intp) - 1
-    return upper[:rank, :rank].T * norms[kept, None], kept
 
 
 @helper
@@ -117,6 +107,15 @@ def _append(block: Floats, factor: Floats, members: Indices, count: int, new: in
     row[count] = np.sqrt(max(pivot, 1e-14 * block[new, new]))
     members[count] = new
     return bool(pivot > SMALL_PIVOT * block[new, new])
+
+
+@kernel(reads(2), reads(1, dtype="intp"), writes(2), writes(1, "intp"))
+def _factor_independent(block: Floats, columns: Indices, factor: Floats, members: Indices) -> int:
+    """Factor the columns in turn, passing over each that depends on those before."""
+    count = 0
+    for column in columns:
+        count += _append(block, factor, members, count, column)
+    return count
 
 
 @helper

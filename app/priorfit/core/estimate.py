@@ -7,7 +7,15 @@ from functools import partial
 import numpy as np
 
 from priorfit.core.failures import NoAnswer, NotConverged
-from priorfit.core.newton import Fit, Position, descend, has_costly_curvature
+from priorfit.core.newton import (
+    PATIENCE,
+    Fit,
+    Position,
+    Solver,
+    at_strengths_of,
+    descend,
+    has_costly_curvature,
+)
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Bowl
 from priorfit.core.strengths import Goal, settle
@@ -49,15 +57,20 @@ def _same_objective(one: Fit, other: Fit) -> bool:
 
 def _fit_shape(problem: Problem, goal: Goal, before: Fit | None) -> Fit:
     """Alternate between the coefficients and the family's shape, if it has one."""
-    run = partial(descend, problem, partial(settle, problem, goal), quick=goal.quick)
-    fit = run(before.position, before.solution) if before else run(_first(problem, goal), None)
-    for _ in range(MOST_ALTERNATIONS):
+    solve: Solver = partial(settle, problem, goal)
+    at, last = (before.position, before.solution) if before else (_first(problem, goal), None)
+    fit = descend(problem, solve, at, last, goal.quick)
+    for count in range(MOST_ALTERNATIONS):
         family = fit.position.likelihood.family
         if not family.has_shape:
             return fit
+        if count >= PATIENCE or (count >= 2 and fit.solution.at_jump):
+            solve = at_strengths_of(fit.solution, fit.solution.penalty)
         likelihood = fit.position.likelihood.reshaped(fit.theta)
         bowl = Bowl(likelihood.expand(fit.theta), problem.coordinates.basis)
-        fit = run(Position(likelihood, bowl, fit.point), fit.solution)
+        fit = descend(
+            problem, solve, Position(likelihood, bowl, fit.point), fit.solution, goal.quick
+        )
         if abs(likelihood.family.shape / family.shape - 1) < (1e-2 if goal.quick else 1e-7):
             return fit
     raise NotConverged

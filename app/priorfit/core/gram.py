@@ -73,6 +73,12 @@ class StoredGram:
     def scaled(self, weight: float) -> "StoredGram":
         return StoredGram(weight * self.panel, weight * self.tail)
 
+    def stiffened(self) -> "StoredGram":
+        """With a diagonal just large enough to make it invertible."""
+        panel = self.panel.copy()
+        np.fill_diagonal(panel, panel.diagonal() * (1 + 1e-7))
+        return StoredGram(panel, self.tail * (1 + 1e-7))
+
     def stored(self) -> "StoredGram":
         return self
 

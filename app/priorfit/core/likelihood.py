@@ -41,6 +41,11 @@ class Summary:
             self.plain and self.plain.scaled(weight),
         )
 
+    def anchored(self) -> "Summary":
+        """With a trace of information that holds every coefficient near where it is."""
+        quadratic = replace(self.quadratic, gram=self.quadratic.gram.stored().stiffened())
+        return replace(self, quadratic=quadratic, plain=self.plain and self.plain.stiffened())
+
 
 class _Share(NamedTuple):
     value: float

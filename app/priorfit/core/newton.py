@@ -23,7 +23,7 @@ from priorfit.core.strengths import TOLERANCE as FINE
 TOLERANCE = 1e-7
 LARGE_TOLERANCE = 1e-4
 QUICK_TOLERANCE = 1e-2
-PATIENCE, MOST_STEPS = 25, 300
+PATIENCE, MOST_STEPS = 20, 300
 MOST_HALVINGS = 60
 # Multiplications in a curvature matrix, from which it pays to reuse one.
 COSTLY_CURVATURE = 2e7
@@ -94,9 +94,10 @@ def descend(
             return Fit(solution, at)
         if count >= 6 and drift > 0.01:
             _check_separation(problem, at.likelihood, solution, step)
-        if count >= PATIENCE and drift > max(drifts[-4:]) / 2:
+        stalled = count >= PATIENCE and drift > max(drifts[-4:]) / 2
+        if stalled or (solution.at_jump and drift < 0.01):
             # A coefficient on the edge of the face makes the tuned strengths jump back and forth.
-            solve = at_strengths_of(solution, solution.penalty)
+            solve = at_strengths_of(replace(solution, at_jump=True), solution.penalty)
         # The last expansion must be exact, so it is made as soon as it is expected to suffice.
         expected = drift * min(drift / drifts[-1], 0.5) if count else drift
         brisk = drift < min(drifts[-1] * (0.5 if quick else slowest_rate), 2)

@@ -5,7 +5,6 @@
 which the scale collapses to zero on weak signals and the intervals with it.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +13,7 @@ from priorfit.core.arrays import Floats, Mask
 from priorfit.core.basis import Basis
 from priorfit.core.convex import Minimum
 from priorfit.core.factors import Cholesky
-from priorfit.core.failures import NotConverged
+from priorfit.core.fixed_point import fixed_point
 from priorfit.core.lazy import cached_property
 from priorfit.core.penalty import Penalty
 from priorfit.core.problem import Problem
@@ -24,8 +23,6 @@ from priorfit.core.solver import minimize, search_modes
 
 TOLERANCE = 1e-10
 ROUGH = 1e-2
-ACCELERATED_ROUNDS = 30
-CLOSING_ROUNDS = 100
 MODE_CHANGES = 4
 # A share of the target's variance. Below it the fit is exact, and priors still break ties.
 LEAST_NOISE = 1e-20
@@ -48,6 +45,7 @@ class Solution:
     strengths: Floats
     variances: Floats  # of each pool
     assumed_noise: float | None  # the φ that the penalty depends on, or that was stated
+    at_jump: bool = False  # the strengths have no fixed point, and sit where the face changes
 
     @property
     def objective(self) -> float:
@@ -97,10 +95,12 @@ def settle(
         search.point = search_modes(bowl, search.penalty(at)[1], start)
     for _ in range(MODE_CHANGES):
         tunes = search.seeks_noise or problem.stack.evidence.any()
-        at = _fixed_point(search.improve, at, tolerance) if tunes else at
-        if not tailed or goal.quick:
-            return search.latest or search.solve(at, tolerance)
-        found = search.solve(at, tolerance)
+        at, at_jump = fixed_point(search.improve, at, tolerance) if tunes else (at, False)
+        thorough = tailed and not goal.quick
+        found = search.solve(at, tolerance) if thorough or not search.latest else search.latest
+        found.at_jump = at_jump
+        if not thorough:
+            break
         search.point = search_modes(bowl, found.penalty, search.point)
         rival = bowl.at(search.point)[0] + found.penalty.value(search.point)
         if rival >= found.objective * (1 - 1e-6):
@@ -189,44 +189,3 @@ def _least_scatter(quadratic: Quadratic) -> float:
         return 0.0
     step = factor.step(quadratic.slope, np.zeros(size))
     return quadratic.scatter(quadratic.at(quadratic.point + step)[0])
-
-
-def _fixed_point(improve: Callable[[Floats], Floats], at: Floats, tolerance: float) -> Floats:
-    """Call `improve` until it returns its argument, with Anderson's acceleration."""
-    results: list[Floats] = []
-    moves: list[Floats] = []
-    for _ in range(ACCELERATED_ROUNDS):
-        result = improve(at)
-        move = result - at
-        if np.abs(move).max() < tolerance:
-            return at
-        if moves and move @ move > moves[-1] @ moves[-1]:
-            results, moves = [], []
-        depth = min(int(np.count_nonzero(move)), 5)
-        results, moves = [*results[-depth:], result], [*moves[-depth:], move]
-        at = result
-        if len(moves) > 1:
-            mix = np.linalg.lstsq(np.diff(moves, axis=0).T, move, rcond=1e-8)[0]
-            leap = -mix @ np.diff(results, axis=0)
-            if (move + leap) @ move > 0:
-                at = result + leap / max(1.0, np.abs(leap).max())
-    return _close_in(improve, at, tolerance)
-
-
-def _close_in(improve: Callable[[Floats], Floats], at: Floats, tolerance: float) -> Floats:
-    """Where the count of free coefficients jumps there may be no fixed point: find the jump."""
-    move = improve(at) - at
-    strides = np.maximum(np.abs(move), tolerance)
-    for _ in range(CLOSING_ROUNDS):
-        if (np.minimum(strides, np.abs(move)) < tolerance).all():
-            break
-        at = at + np.sign(move) * np.minimum(strides, 10 * np.abs(move))
-        earlier, move = move, improve(at) - at
-        strides = np.minimum(strides * np.where(move * earlier > 0, 1.2, 0.4), 1.0)
-    if np.minimum(strides, np.abs(move)).max() > 0.05:
-        raise NotConverged
-    if move[0] > tolerance:
-        # End on the side where φ is at least its estimate.
-        at[0] += max(10 * strides[0], min(100 * tolerance, 1e-6))
-        improve(at)
-    return at

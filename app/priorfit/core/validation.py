@@ -17,6 +17,8 @@ from priorfit.core.strengths import Goal
 from priorfit.core.threads import in_parallel
 
 FIRST_POINTS, MORE_POINTS, MOST_POINTS = 36, 6, 120
+# With more columns than rows a weaker prior only interpolates, and its posterior says nothing.
+MOST_SATURATED_POINTS = 30
 FOLDS_KEPT_WARM = 20
 # Leave-one-out refits at most this many rows whole, and fewer as the columns grow.
 MOST_REFITS = 500
@@ -46,13 +48,15 @@ def cross_validate(problem: Problem, folds: Folds, scorer: Family) -> Scores:
     searching = bool(problem.stack.searched.any())
     top, ratio, count = _plan_path(problem) if searching else (1.0, 1.0, 1)
     validator = _Validator(problem, folds, scorer)
+    saturated = problem.likelihood.matrix.size > problem.likelihood.rows
+    most = MOST_SATURATED_POINTS if saturated else MOST_POINTS
     grid, totals = np.empty(0), np.empty((len(folds.sizes), 0))
     while True:
         more = top * ratio ** np.arange(len(grid), len(grid) + count)
         grid, totals = np.append(grid, more), np.hstack([totals, validator.totals(more)])
         losses, count = np.nan_to_num(totals.sum(axis=0), nan=np.inf, posinf=np.inf), MORE_POINTS
         falling = searching and losses[-3:].min() < (1 - 1e-4) * losses[:-3].min()
-        if not falling or len(grid) >= MOST_POINTS:
+        if not falling or len(grid) >= most:
             break
     if not (usable := np.isfinite(losses)).any():
         raise validator.failure
@@ -78,7 +82,7 @@ def _plan_path(problem: Problem) -> tuple[float, float, int]:
     top = float(tops[searched].max(initial=0)) or 1.0
     if sparse[searched].all():
         # A wide or non-Gaussian fit gets costly as it fills in, so its path starts out shorter.
-        cheap = problem.likelihood.family.quadratic and not problem.likelihood.wide
+        cheap = problem.likelihood.family.quadratic and len(units) <= problem.likelihood.rows
         return top, 10 ** (-1 / 12), FIRST_POINTS if cheap else FIRST_POINTS // 2
     return top, 10 ** (-1 / 8 if subset[searched].all() else -1 / 5), FIRST_POINTS
 

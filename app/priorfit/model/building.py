@@ -80,7 +80,7 @@ def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[
     applied = np.array([solution.strengths, units, coordinates.mixed])
     kind = spread.kind if spread else None
     report = Report(likelihood.rows, coefficients, applied, noise, metrics, kind, warnings, extras)
-    memory = _memory(fit, quadratic) if posterior else None
+    memory = _memory(fit, quadratic.moved(theta.astype(float))) if posterior else None
     return Model(spec, design, report, _predictor(draft, fit, theta, spread), memory)
 
 

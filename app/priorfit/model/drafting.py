@@ -66,7 +66,7 @@ class Drafter:
     def draft(self, proposal: Proposal) -> Draft:
         options, batch, layout = self.options, self.batch, self._layout(proposal)
         _check_names(layout)
-        design, matrix, structure = place_rows(layout, batch.inputs, self.limits)
+        design, matrix, structure = place_rows(layout, batch.inputs, batch.weights, self.limits)
         likelihood = batch.likelihood(self.family, matrix, layout.offset(batch.inputs))
         formula, beliefs = proposal.outline.text, proposal.beliefs
         spec = Spec(formula, options.family, batch.target, beliefs, options.noise_sd, options.level)

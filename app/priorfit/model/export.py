@@ -130,7 +130,7 @@ def _check_shapes(model: Model, limits: Limits) -> None:
         )
     columns = max(predictor.weights.shape[-1], 2) if model.report.posterior else 1
     numbers = [
-        (design.origins, (len(layout.shifted),)),
+        (design.nodes, (len(layout.shifted), layout.degree)),
         (design.center, (layout.dense,)),
         (design.lowest, features),
         (design.highest, features),

@@ -72,7 +72,8 @@ def unseen_levels(spec: Spec, layout: Layout, fit: Fit) -> Floats:
     for at in np.flatnonzero(stack.standardized):
         columns = np.arange(layout.starts[at], layout.starts[at + 1])
         alike = columns[solution.problem.stack.statement[columns] == statements[at]]
-        units[at] = solution.problem.coordinates.units[alike].min() if len(alike) else 1
+        typical = solution.problem.coordinates.units[alike]
+        units[at] = np.sqrt(np.mean(typical**2)) if len(alike) else 1
     strengths = stack.strengths(noise, solution.variances, spec.searched)
     penalty = stack.penalty(strengths, units, noise)
     found[~stack.flat, :2], found[~stack.flat, 2] = penalty.clip(penalty.loc)[~stack.flat, None], 0

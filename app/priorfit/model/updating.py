@@ -15,7 +15,7 @@ from priorfit.model.outcomes import Wanted, read_batch
 from priorfit.model.predicting import refuse_case_twins
 from priorfit.model.state import Deviance, Memory, Model
 from priorfit.schemas.fit import UpdateOptions
-from priorfit.tables.design.centring import Design, place_rows
+from priorfit.tables.design.centring import Design, Earlier, place_rows
 from priorfit.tables.design.layout import Layout
 from priorfit.tables.table import Table
 
@@ -36,10 +36,9 @@ def update_model(
         refuse_case_twins(before, batch.inputs)
         layout = before.with_levels_of(batch.inputs)
         _check_size(layout, limits)
-        earlier = model.design, options.forget * model.report.rows
-        design, matrix, structure = place_rows(layout, batch.inputs, limits, earlier)
+        earlier = Earlier(model.design, model.report.rows, options.forget)
+        design, matrix, structure = place_rows(layout, batch.inputs, batch.weights, limits, earlier)
         past = _carried(model, model.memory, design).faded(options.forget)
-        likelihood = batch.likelihood(family, matrix, layout.offset(batch.inputs), past)
         extras = {
             key: value for key, value in model.report.extras.items() if key in ("cv", "candidates")
         }
@@ -47,8 +46,19 @@ def update_model(
             extras["approximate"] = True
         if options.missing == "drop":
             extras["dropped_rows"] = batch.dropped
-        draft = Draft.of(spec, batch, design, likelihood, structure)
-        return build(draft, True, extras, []).named(model.id, model.version + 1)
+
+        def fit_after(past: Summary) -> Model:
+            likelihood = batch.likelihood(family, matrix, layout.offset(batch.inputs), past)
+            draft = Draft.of(spec, batch, design, likelihood, structure)
+            return build(draft, True, extras, []).named(model.id, model.version + 1)
+
+        try:
+            return fit_after(past)
+        except InvalidInput:
+            if options.forget == 1:
+                raise
+            # What only forgotten rows identified must not block all later updates.
+            return fit_after(past.anchored())
 
 
 def _check_size(layout: Layout, limits: Limits) -> None:
@@ -64,7 +74,7 @@ def _carried(model: Model, memory: Memory, design: Design) -> Summary:
     """The earlier rows' summary, with zeros for new categories and about the new centre."""
     before, layout = model.design, design.layout
     places = _places(before.layout, layout)
-    shift = layout.shift(design.origins - before.origins, design.center - before.center)
+    shift = design.since(before)
 
     def vector(values: Floats) -> Floats:
         spread = np.zeros(layout.size)
@@ -89,9 +99,5 @@ def _restored(kept: Deviance) -> Quadratic:
 
 def _places(before: Layout, layout: Layout) -> Indices:
     """Where each of the earlier columns is now."""
-    moved = [
-        start + part.place_of[cell]
-        for old, part, start in zip(before.parts, layout.parts, layout.starts, strict=False)
-        for cell in old.cells
-    ]
+    moved = [layout.column(at, cell) for at, part in enumerate(before.parts) for cell in part.cells]
     return np.array([*range(layout.starts[0]), *moved], dtype=np.intp)

@@ -15,7 +15,7 @@ def warm_up() -> None:
     options = {
         "formula": "y ~ u + v + C(a) + C(b)",
         "family": "negative_binomial",
-        "prior": {"type": "laplace", "lambda": 1},
+        "prior": {"type": "laplace", "lambda": 0.01},
     }
     dump_model(fit_model(from_python(table), FitOptions.model_validate(options)))
     scan(np.ones((2, 2)), np.ones(2), np.ones(2))

@@ -16,10 +16,9 @@ from priorfit.errors import InvalidInput, UnsupportedMedia
 from priorfit.limits import DEFAULT_LIMITS, Limits
 from priorfit.tables import json_table, objects
 from priorfit.tables.labels import clean_text
-from priorfit.tables.shortcuts import ShortTable
+from priorfit.tables.shortcuts import QueryText, ShortTable
 from priorfit.tables.spelling import excerpt
 from priorfit.tables.table import Table, common_length
-from priorfit.tables.text import Text
 
 Body = bytes | memoryview | Path
 
@@ -95,9 +94,9 @@ def from_query(pairs: list[tuple[str, str]]) -> Table:
     for name, cell in pairs:
         columns.setdefault(clean_text(name), []).append(cell)
     if len(columns) == len(pairs):
-        return ShortTable(min(len(pairs), 1), columns, Text.of)
+        return ShortTable(min(len(pairs), 1), columns, QueryText.of)
     rows = common_length([(name, len(cells)) for name, cells in columns.items()])
-    return ShortTable(rows, columns, Text.of)
+    return ShortTable(rows, columns, QueryText.of)
 
 
 def _view(body: Body) -> memoryview:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from priorfit.tables.columns import Column, Floats, Numbers
+from priorfit.tables.columns import BadCells, Column, Floats, Numbers
 from priorfit.tables.table import Table
+from priorfit.tables.text import Text
 
 
 class MatrixTable(Table):
@@ -59,6 +60,18 @@ class ShortTable(Table):
             if set(map(type, cells)) <= {float, int} or _is_plain("".join(cells)):
                 return np.array(list(map(float, cells))).reshape(len(names), self.rows).T
         return super().matrix(names)
+
+
+class QueryText(Text):
+    """In a URL, `x=1,5` is as likely a list as a decimal comma."""
+
+    def numbers(self) -> Floats:
+        if listed := [row for row, cell in enumerate(self.cells()) if "," in cell]:
+            detail = (
+                "a comma is unclear here. Write a decimal point, or repeat the name for a row."
+            )
+            raise BadCells("ambiguous_number", listed, detail)
+        return super().numbers()
 
 
 def _is_plain(text: str) -> bool:

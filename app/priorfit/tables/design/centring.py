@@ -1,8 +1,10 @@
 """A layout together with where its rows lie: what turns a table into a centred matrix."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from priorfit.core.arrays import Floats
 from priorfit.core.basis import Basis
@@ -14,6 +16,7 @@ from priorfit.errors import TooLarge
 from priorfit.limits import Limits
 from priorfit.tables.design.inputs import Inputs
 from priorfit.tables.design.layout import Layout, Unseen
+from priorfit.tables.design.powers import choose_nodes
 from priorfit.tables.table import too_many_cells
 
 # Squares of columns within this range, and products with priors' strengths, stay finite.
@@ -23,7 +26,7 @@ LARGEST, SMALLEST = 1e120, 1e-120
 @dataclass(frozen=True)
 class Design:
     layout: Layout
-    origins: Floats  # of the shifted variables
+    nodes: Floats  # a row for each shifted variable
     center: Floats  # of the dense columns
     lowest: Floats  # of the features
     highest: Floats
@@ -33,55 +36,90 @@ class Design:
         return self.center if self.center.any() else None
 
     def matrix(self, inputs: Inputs, precise: bool = False) -> tuple[Matrix, list[Unseen]]:
-        origins = self.origins.astype(np.longdouble) if precise else self.origins
-        matrix, unseen = self.layout.matrix(inputs, origins)
+        nodes = self.nodes.astype(np.longdouble) if precise else self.nodes
+        matrix, unseen = self.layout.matrix(inputs, nodes)
         matrix.center = self.center.astype(np.longdouble) if precise else self._centring
         return matrix, unseen
 
-    def to_user(self, dtype: np.dtype) -> Basis:
-        return self.layout.shift(self.origins.astype(dtype), self.center.astype(dtype))
+    def to_user(self, dtype: DTypeLike = np.float64) -> Basis:
+        nodes = self.nodes.astype(dtype)
+        return self.layout.shift(0 * nodes, nodes, self.center.astype(dtype))
+
+    def since(self, earlier: "Design") -> Basis:
+        """This design's columns as mixes of an earlier one's."""
+        return self.layout.shift(earlier.nodes, self.nodes, self.center - earlier.center)
+
+
+class Earlier(NamedTuple):
+    design: Design
+    rows: float
+    forget: float
+
+    def share(self, inputs: Inputs) -> float:
+        return 1 / (1 + inputs.rows / (self.forget * self.rows + 1e-300))
 
 
 def place_rows(
-    layout: Layout, inputs: Inputs, limits: Limits, earlier: tuple[Design, float] | None = None
+    layout: Layout, inputs: Inputs, weights: Floats, limits: Limits, earlier: Earlier | None = None
 ) -> tuple[Design, Matrix, Structure]:
-    """Centre a design on these rows, and on an `earlier` design's given number of rows."""
+    """Centre a design on these rows and the earlier ones."""
     _check_size(layout, inputs, limits)
-    before, share = (earlier[0], earlier[1] / (earlier[1] + inputs.rows)) if earlier else (None, 0)
-    origins = np.array([_mean(inputs.values(variable)) for variable in layout.shifted])
-    origins = origins + share * (before.origins - origins) if before else origins
-    matrix, _ = layout.matrix(inputs, origins)
+    nodes = _nodes(layout, inputs, weights, earlier)
+    matrix, _ = layout.matrix(inputs, nodes)
     lowest, highest, total, squares = _survey(layout, inputs, matrix)
     center = matrix.dense[0] + total / inputs.rows
     center[layout.tangled[layout.tangled <= layout.dense] - 1] = 0
-    if before:
-        center += share * (before.center - center)
+    if earlier:
+        center += earlier.share(inputs) * (earlier.design.center - center)
     elif (np.abs(center) <= 0.05 * (highest - lowest)).all():
         center[:] = 0  # near enough already, and that saves a pass
+    gap = matrix.dense[0] - center
+    matrix.surveyed = total + inputs.rows * gap, squares + gap * (2 * total + inputs.rows * gap)
+    matrix.center = center if center.any() else None
+    extents = _extents(layout, inputs, matrix, np.maximum(highest - center, center - lowest))
+    design = Design(layout, nodes, center, *_ranges(layout, inputs, earlier))
+    from_user = layout.shift(nodes, 0 * nodes, -center)
+    return (
+        design,
+        matrix,
+        Structure(design.to_user(), from_user, layout.lower_powers(), layout.dense, extents),
+    )
+
+
+def _nodes(layout: Layout, inputs: Inputs, weights: Floats, earlier: Earlier | None) -> Floats:
+    nodes = np.empty((len(layout.shifted), layout.degree))
+    with_old = np.pad(weights, (0, layout.degree), "mean") if earlier and nodes.size else weights
+    for at, variable in enumerate(layout.shifted):
+        values = inputs.values(variable)
+        mean = values[0] + weights @ (values - values[0]) / weights.sum()  # exact for a constant
+        if earlier:
+            old = earlier.design.nodes[at]
+            mean += earlier.share(inputs) * (old[0] - mean)
+            # Nodes follow the rows that still count, as the old ones are forgotten.
+            values = np.append(values, mean + (old - mean) * earlier.forget ** (0.5 / len(old)))
+        nodes[at] = choose_nodes(values, with_old, mean, layout.degree)
+    return nodes
+
+
+def _ranges(layout: Layout, inputs: Inputs, earlier: Earlier | None) -> tuple[Floats, Floats]:
+    features = inputs.places(layout.features)
+    lowest, highest = inputs.scanned.lowest[features], inputs.scanned.highest[features]
+    if not earlier:
+        return lowest, highest
+    return np.minimum(lowest, earlier.design.lowest), np.maximum(highest, earlier.design.highest)
+
+
+def _extents(layout: Layout, inputs: Inputs, matrix: Matrix, of_dense: Floats) -> Floats:
+    """Each column's largest magnitude, which must be one that can be squared."""
     extents = np.ones(layout.size)
-    extents[1 : 1 + layout.dense] = np.maximum(highest - center, center - lowest)
+    extents[1 : 1 + layout.dense] = of_dense
     for at, (_, values) in enumerate(matrix.coded, len(layout.parts) - len(matrix.coded)):
         if values is not None:
             extents[layout.starts[at] : layout.starts[at + 1]] = np.abs(values).max()
     if (extreme := ~(extents < LARGEST) | ((extents > 0) & (extents < SMALLEST))).any():
         detail = "its values are too large or too small to square. Change its unit."
         raise inputs.table.bad_cells("out_of_range", layout.names[extreme.argmax()], [], detail)
-    features = inputs.places(layout.features)
-    lowest, highest = inputs.scanned.lowest[features], inputs.scanned.highest[features]
-    if before:
-        lowest, highest = np.minimum(lowest, before.lowest), np.maximum(highest, before.highest)
-    design = Design(layout, origins, center, lowest, highest)
-    to_user, from_user = layout.shift(origins, center), layout.shift(-origins, -center)
-    structure = Structure(to_user, from_user, layout.lower_powers(), layout.dense, extents)
-    gap = matrix.dense[0] - center
-    surveyed = total + inputs.rows * gap, squares + gap * (2 * total + inputs.rows * gap)
-    matrix = replace(matrix, center=center if center.any() else None, surveyed=surveyed)
-    return design, matrix, structure
-
-
-def _mean(values: Floats) -> float:
-    """Exact for a constant."""
-    return float(values[0] + (values - values[0]).mean())
+    return extents
 
 
 def _survey(layout: Layout, inputs: Inputs, matrix: Matrix) -> Floats:

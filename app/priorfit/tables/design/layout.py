@@ -1,7 +1,7 @@
-"""From named columns to the design matrix, the same way at fit, update and predict.
+"""The design matrix's columns: the same at fit, update and predict.
 
-Where all of a monomial's lower powers are in the model, its variables are shifted to their means
-before they are multiplied. That changes only the basis, and saves the digits that raw powers lose.
+Where all of a monomial's lower powers are in the model, its variables are shifted before they are
+multiplied. That changes only the basis, and saves the digits that raw powers lose.
 """
 
 from collections import Counter
@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from priorfit.core.matrix import Coded, Matrix
 from priorfit.tables.design.inputs import Inputs
 from priorfit.tables.design.outline import Outline
 from priorfit.tables.design.parts import Cell, Key, Part, Variable, cells_in, monomials, with_levels
+from priorfit.tables.design.powers import conversion, power
 
 # From this many levels on, it pays to keep a category's block of the Gram matrix diagonal.
 LONG_TAIL = 64
@@ -33,6 +34,14 @@ class Unseen(NamedTuple):
     rows: Indices
     cells: list[Cell]
     values: Floats
+
+
+class Divisor(NamedTuple):
+    """A shifted column, and a column of lower powers that it expands into."""
+
+    column: int
+    lower: int
+    powers: tuple[list[int], list[int], list[int]]  # the variables, and their powers in each
 
 
 @dataclass(frozen=True)
@@ -97,7 +106,7 @@ class Layout:
         return np.argsort(places, kind="stable")[0 if self.intercept else 1 :]
 
     @cached_property
-    def parents(self) -> dict[int, list[tuple[int | None, tuple[int, ...]]]]:
+    def parents(self) -> dict[int, list[tuple[int | None, list[int]]]]:
         """For each part that is shifted, its divisors, of which None is the constant."""
         places: dict[Key, int | None] = {part.key: at for at, part in enumerate(self.parts)}
         places[CONSTANT] = None
@@ -111,7 +120,7 @@ class Layout:
             return aligned and all(theirs in (None, own) for theirs, own in pairs)
 
         return {
-            at: [(places[key], drops) for key, drops in part.divisors()]
+            at: [(places[key], lows) for key, lows in part.divisors()]
             for at, part in enumerate(self.parts)
             if part.powers and all(covers(key, part) for key, _ in part.divisors())
         }
@@ -132,41 +141,48 @@ class Layout:
         return np.array([column for span in spans for column in span], dtype=np.intp)
 
     @cached_property
-    def expansion(self) -> list[tuple[int, int, int, Indices]]:
-        """The binomial theorem's terms: a column, a divisor's, the count and the powers."""
+    def degree(self) -> int:
+        """The highest power of a shifted variable."""
+        return max(
+            (high for at in self.tangled_parts for _, high in self.parts[at].powers), default=0
+        )
+
+    @cached_property
+    def expansion(self) -> list[Divisor]:
         terms = []
         for at in sorted(self.tangled_parts & self.parents.keys()):
             part = self.parts[at]
-            for parent, drops in self.parents[at]:
-                powers = np.zeros(len(self.shifted), dtype=np.intp)
-                powers[[self.shifted.index(variable) for variable, _ in part.powers]] = drops
+            variables = [self.shifted.index(variable) for variable, _ in part.powers]
+            highs = [high for _, high in part.powers]
+            for parent, lows in self.parents[at]:
                 for column, cell in enumerate(part.cells, self.starts[at]):
-                    lower = (
-                        0
-                        if parent is None
-                        else self.starts[parent] + self.parts[parent].place_of[cell]
-                    )
-                    terms.append((column, lower, part.binomial(drops), powers))
+                    lower = 0 if parent is None else self.column(parent, cell)
+                    terms.append(Divisor(column, lower, (variables, lows, highs)))
         return terms
 
-    def shift(self, origins: Floats, center: Floats) -> Basis:
-        """The basis that takes `origins` off shifted variables and `center` off dense ones."""
+    def column(self, part: int, cell: Cell) -> int:
+        return self.starts[part] + self.parts[part].place_of[cell]
+
+    def shift(self, source: Floats, target: Floats, center: Floats) -> Basis:
+        """From powers on some nodes to powers on others, and with `center` taken off."""
         lift = np.zeros(self.size, center.dtype)
         lift[1 : 1 + self.dense] = -center
+        if not self.expansion:
+            return Basis(lift)
         block = np.zeros((len(self.tangled), len(self.tangled)), center.dtype)
         place = dict(zip(self.tangled.tolist(), range(len(self.tangled)), strict=True))
-        for column, lower, count, powers in self.expansion:
-            share = count * ((-origins) ** powers).prod()
+        shares = conversion(source, target)
+        for column, lower, powers in self.expansion:
             if lower:
-                block[place[lower], place[column]] = share
+                block[place[lower], place[column]] = shares[powers].prod()
             else:
-                lift[column] += share
+                lift[column] += shares[powers].prod()
         return Basis(lift, self.tangled, block)
 
     def lower_powers(self) -> list[Indices]:
         """For each tangled column, the places among the tangled ones of its divisors."""
         found: dict[int, list[int]] = {column: [] for column in self.tangled.tolist()}
-        for column, lower, _, _ in self.expansion:
+        for column, lower, _ in self.expansion:
             found[column] += [lower] if lower else []
         return [np.searchsorted(self.tangled, sorted(lower)) for lower in found.values()]
 
@@ -183,23 +199,24 @@ class Layout:
     def offset(self, inputs: Inputs) -> Floats | None:
         return reduce(np.add, map(inputs.values, self.offsets)) if self.offsets else None
 
-    def matrix(self, inputs: Inputs, origins: Floats) -> tuple[Matrix, list[Unseen]]:
-        """The matrix before centring, with derived columns in the precision of `origins`."""
+    def matrix(self, inputs: Inputs, nodes: Floats) -> tuple[Matrix, list[Unseen]]:
+        """The matrix before centring, with derived columns in the precision of `nodes`."""
         dense = inputs.features[:, inputs.places(self.plain)]
         if not self.parts:
             return Matrix(dense, None, (), self.size), []
         if self.dense > len(self.plain):
-            plain, dense = dense, np.empty((inputs.rows, self.dense), origins.dtype, order="F")
+            plain, dense = dense, np.empty((inputs.rows, self.dense), nodes.dtype, order="F")
             dense[:, : len(self.plain)] = plain
-        origin_of: dict[Variable, Any] = dict(zip(self.shifted, origins, strict=True))
+        nodes_of = dict(zip(self.shifted, nodes, strict=True))
         coded, unseen = [], []
         for at, part in enumerate(self.parts):
-            shifts = origin_of if at in self.tangled_parts else {}
             values = None
-            for variable, power in part.powers:
-                base = inputs.values(variable).astype(origins.dtype) - shifts.get(variable, 0)
-                for _ in range(power):
-                    values = base if values is None else values * base
+            for variable, high in part.powers:
+                own = (
+                    nodes_of[variable] if at in self.tangled_parts else np.zeros(high, nodes.dtype)
+                )
+                factor = power(inputs.values(variable), own[:high])
+                values = factor if values is None else values * factor
             if not part.categories:
                 dense[:, self.starts[at] - 1] = values
                 continue

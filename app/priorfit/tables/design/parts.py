@@ -1,6 +1,5 @@
 """A formula's terms as monomials: products of powers, and of indicators of categories."""
 
-import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -70,17 +69,13 @@ class Part:
     def is_baseline(self, cell: Cell) -> bool:
         return cell == self.omitted or any(map(str.__eq__, cell, [b or "" for b in self.baselines]))
 
-    def divisors(self) -> Iterator[tuple[Key, tuple[int, ...]]]:
-        """The monomials of lower powers, each with how far each power is lowered."""
-        for drops in product(*(range(power + 1) for _, power in self.powers)):
-            if any(drops):
-                left = [
-                    (v, power - drop) for (v, power), drop in zip(self.powers, drops, strict=True)
-                ]
-                yield (frozenset(piece for piece in left if piece[1]), self.key[1]), drops
-
-    def binomial(self, drops: Sequence[int]) -> int:
-        return math.prod(map(math.comb, (power for _, power in self.powers), drops))
+    def divisors(self) -> Iterator[tuple[Key, list[int]]]:
+        """The monomials of lower powers, each with its power of each variable."""
+        for lows in product(*(range(high + 1) for _, high in self.powers)):
+            if sum(lows) < self.degree:
+                pairs = zip(self.powers, lows, strict=True)
+                powers = frozenset((variable, low) for (variable, _), low in pairs if low)
+                yield (powers, self.key[1]), list(lows)
 
     def with_cells(self, found: Sequence[Cell]) -> "Part":
         """With a column for each of these cells too, in sorted order."""
