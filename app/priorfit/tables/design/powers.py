@@ -20,7 +20,7 @@ def choose_nodes(candidates: Floats, weights: Floats, mean: float, count: int) -
 
 
 def power(values: Floats, nodes: Floats) -> Floats:
-    product = values - nodes[0]
+    product: Floats = values - nodes[0]
     for node in nodes[1:]:
         product *= values - node
     return product
