@@ -163,3 +163,4 @@ def test_powers_of_a_skewed_variable(degree):
         field(fit(data, formula=formula, prior="flat")), list(map(float, exact)), rtol=1e-9
     )
     assert fit(data, formula=formula)["noise_sd"] < 0.2
+    assert fit(data, formula="y ~ poly(x, 10)")["noise_sd"] < 0.2

@@ -166,3 +166,17 @@ def test_poly_auto_finds_a_clear_cubic(prior):
 def test_poly_auto_stops_at_an_exact_fit():
     x = np.arange(20.0)
     assert fit({"x": x, "y": 1 + x**2}, formula="y ~ poly(x, auto)")["formula"] == "y ~ poly(x, 2)"
+
+
+def test_a_tuned_subset_survives_a_level_with_no_events():
+    data = table("negative_binomial", rows=300)
+    data["g"][0], data["y"][0] = "z", 0
+    assert (
+        fit(data, family="negative_binomial", prior="l0")["coefficients"]["g[z]"]["estimate"] == 0
+    )
+
+
+def test_a_wide_lasso_warns_of_its_posterior_and_of_nothing_else():
+    assert codes(fit(table(rows=40, count=300), prior={"type": "laplace", "lower": 0})) == [
+        "diffuse_posterior"
+    ]

@@ -213,3 +213,12 @@ def test_a_drifting_polynomial_keeps_its_digits():
     recent = rows_of(data | {"w": np.repeat(0.5 ** np.arange(149, -1, -1), 20)}, slice(1200, None))
     refit, last = priorfit.fit(recent, weights="w", **options), {"time": time[-1]}
     assert_allclose(model.predict(last)["prediction"], refit.predict(last)["prediction"], rtol=1e-7)
+
+
+def test_a_dispersion_that_starts_at_zero_can_rise():
+    first, later = [100, 101, 99, 100], [10, 50, 100, 150, 300] * 20
+    options = {"formula": "y ~ 1", "family": "negative_binomial"}
+    updated = priorfit.fit({"y": first}, **options).update({"y": later}).to_dict()
+    assert updated["dispersion"] == pytest.approx(
+        fit({"y": first + later}, **options)["dispersion"], rel=0.1
+    )

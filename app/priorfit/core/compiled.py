@@ -13,7 +13,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Sums may be reordered, which lets them vectorise; NaN and infinity keep their meaning.
 _OPTIONS = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy"}
-_unregistered: list[Callable[..., Any]] = []
+_unregistered: list[tuple[Callable[..., Any], dict[str, Any]]] = []
 
 
 class Argument(NamedTuple):
@@ -23,7 +23,8 @@ class Argument(NamedTuple):
     readonly: bool = True
 
 
-COUNT = Argument("intp")
+COUNT, FLAG, NUMBER = Argument("intp"), Argument("boolean"), Argument("float64")
+ROW_FUNCTION = Argument("function")  # of four numbers, to four numbers
 
 
 def reads(dimensions: int, layout: str = "C", dtype: str = "float64") -> Argument:
@@ -53,19 +54,39 @@ def kernel(
 
 def helper(function: Function) -> Function:
     """A function that kernels call."""
-    _unregistered.append(function)
+    _unregistered.append((function, _OPTIONS))
     return function
+
+
+def strict_helper(function: Function) -> Function:
+    """One whose arithmetic is done exactly as written."""
+    _unregistered.append((function, {"fastmath": False}))
+    return function
+
+
+@cache
+def row_function(function: Callable[..., Any]) -> Any:
+    """Compiled, to be passed to a kernel as its `ROW_FUNCTION`."""
+    import numba
+
+    return numba.cfunc(_resolve(ROW_FUNCTION).signature, cache=True, error_model="numpy")(function)
 
 
 def _compile(function: Callable[..., Any], signature: tuple[Argument, ...]) -> Any:
     import numba
     from numba.core.compiler_lock import global_compiler_lock
 
-    def resolve(argument: Argument) -> Any:
-        scalar = getattr(numba.types, argument.dtype)
-        return numba.types.Array(scalar, *argument[1:]) if argument.dimensions else scalar
-
     with global_compiler_lock:
         while _unregistered:
-            numba.extending.register_jitable(**_OPTIONS)(_unregistered.pop())
-        return numba.njit(tuple(map(resolve, signature)), cache=True, **_OPTIONS)(function)
+            called, options = _unregistered.pop()
+            numba.extending.register_jitable(**options)(called)
+        return numba.njit(tuple(map(_resolve, signature)), cache=True, **_OPTIONS)(function)
+
+
+def _resolve(argument: Argument) -> Any:
+    from numba import types
+
+    if argument is ROW_FUNCTION:
+        return types.FunctionType(types.UniTuple(types.float64, 4)(*[types.float64] * 4))
+    scalar = getattr(types, argument.dtype)
+    return types.Array(scalar, *argument[1:]) if argument.dimensions else scalar

@@ -50,16 +50,15 @@ def minimize_convex(bowl: Bowl, penalty: Penalty, start: Floats) -> Minimum:
     """Stops on the optimality conditions, each in its own column's units."""
     point, factor = penalty.clip(start), None
     edges = np.array([penalty.loc, penalty.lasso / 2, penalty.lower, penalty.upper])
-    norms = np.sqrt(bowl.diagonal + penalty.ridge) + 1e-150
+    allowed = TOLERANCE * np.sqrt((bowl.diagonal + penalty.ridge) * bowl.quadratic.value) + 1e-300
     kinks = np.count_nonzero(penalty.kinked)
     # With few corners, whole Newton steps keep a diagonal tail cheap and raw powers accurate.
     by_newton = 10 * kinks < len(point) or (kinks <= 12 and len(bowl.basis.tangled) > 0)
     for attempt in range(MOST_ROUNDS):
         deviance, slope = bowl.at(point)
         force = bowl.basis.pull(slope) - penalty.ridge * (point - penalty.loc)
-        size = np.abs(point) @ np.sqrt(bowl.diagonal)
-        slack = norms * (TOLERANCE * bowl.quadratic.value**0.5 + ROUNDING * size + 1e-150)
-        slack += ROUNDING * penalty.ridge * np.abs(point)
+        sizes = np.abs(point)
+        slack = allowed + ROUNDING * (bowl.bulk * (sizes @ bowl.bulk) + penalty.ridge * sizes)
         excess = violations(force, point, edges) / slack
         if attempt and np.abs(excess).max() <= 1:
             return Minimum(bowl, penalty, point, deviance, factor)

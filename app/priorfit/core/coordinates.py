@@ -46,6 +46,7 @@ def choose_coordinates(moments: Gram, structure: Structure, stack: Stack) -> Coo
     powers = np.maximum(squares - shift * (2 * means - shift), 0)
     tangled, block = structure.to_user.tangled, structure.from_user.block
     lift, mixed = -shift, np.zeros(len(means), dtype=bool)
+    rounding = DEPENDENT * squares
     if len(tangled):
         kept = np.concatenate([[0], tangled])
         products, metric = moments.block(kept) / total, Basis(lift[kept])
@@ -57,15 +58,19 @@ def choose_coordinates(moments: Gram, structure: Structure, stack: Stack) -> Coo
         block = columns - np.eye(len(tangled))
         lift[tangled] -= shift[tangled] @ block
         powers[tangled] = np.maximum((columns * (products @ columns)).sum(axis=0), 0)
+        # What is left of a column is only as exact as the columns that were taken from it.
+        rounding[tangled] = DEPENDENT * (np.sqrt(squares[tangled]) @ np.abs(columns)) ** 2
         for place, parents in enumerate(structure.parents):
             if len(absorbing := parents[stack.loose[tangled[parents]]]):
                 mixed[tangled[[place, *absorbing]]] = True
-    vacant = powers <= DEPENDENT * squares
+    vacant = powers <= rounding
     steady = variances <= DEPENDENT * squares
     spreads = np.where(steady, powers, variances)
     if stack.evidence.any():
         spreads = np.where(stack.evidence, _pooled(spreads, powers, mixed, stack.pool), spreads)
-    unitless = stack.standardized & (spreads <= DEPENDENT * squares)
+    unitless = stack.standardized & (
+        (spreads <= DEPENDENT * squares) | (vacant & (stack.pool == 0))
+    )
     units = np.where(stack.standardized & ~unitless, np.sqrt(spreads), 1.0)
     return Coordinates(Basis(lift, tangled, block), units, vacant, unitless, mixed & stack.evidence)
 

@@ -4,12 +4,13 @@ The slope is minus half the deviance's derivative, and the curvature is half its
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from scipy import special
 
+from priorfit.core import dispersion
 from priorfit.core.arrays import Floats, Mask
 from priorfit.core.quantiles import count_interval
 
@@ -17,11 +18,8 @@ from priorfit.core.quantiles import count_interval
 LARGEST_ETA = 300.0
 
 
-class Rows(NamedTuple):
-    deviance: Floats
-    slope: Floats
-    curvature: Floats | float
-    information: Floats | float  # the curvature's expectation
+# A row's deviance, slope, curvature, and the curvature's expectation.
+Rows = tuple[Any, Any, Any, Any]
 
 
 class Curve(NamedTuple):
@@ -35,10 +33,10 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Family(ABC):
-    """`shape` is a parameter of the likelihood beside the mean, known with `shape_information`."""
+    """`shape` is a parameter beside the mean. `shape_scores` are what earlier rows said of it."""
 
     shape: float = 0.0
-    shape_information: float = 0.0
+    shape_scores: tuple[float, ...] = ()
 
     target_rule: ClassVar[str] = "a count cannot be negative. Correct it."
     has_noise: ClassVar[bool] = False  # φ is not 1
@@ -48,12 +46,17 @@ class Family(ABC):
     exponential: ClassVar[bool] = True  # the mean is exp(η)
     proportions: ClassVar[bool] = False  # the target is a share of successes
 
+    @staticmethod
     @abstractmethod
-    def rows(self, target: Floats, anchor: Floats, eta: Floats) -> Rows: ...
+    def rows(target: Any, anchor: Any, eta: Any, shape: float) -> Rows:
+        """Written so that it runs on arrays, and also compiles for single numbers."""
 
     @abstractmethod
     def interval(self, curve: Curve, noise: float) -> tuple[Floats, Floats]:
         """Where a new observation will fall."""
+
+    def deviance(self, target: Floats, anchor: Floats, eta: Floats) -> Floats:
+        return np.asarray(self.rows(target, anchor, eta, self.shape)[0])
 
     def band(self, curve: Curve) -> tuple[Floats, Floats]:
         """Where the mean lies."""
@@ -78,9 +81,13 @@ class Family(ABC):
         """The direction in which η can go for ever and fit each row better, or 0."""
         return -np.logical_not(target).astype(float)
 
-    def reshaped(self, target: Floats, eta: Floats, weights: Floats, past: "Family") -> "Family":
+    def reshaped(self, target: Floats, eta: Floats, weights: Floats) -> "Family":
         """With the shape that fits these rows, and the earlier ones, best."""
         return self
+
+    def scores_with(self, target: Floats, eta: Floats, weights: Floats) -> tuple[float, ...]:
+        """The `shape_scores` once these rows are earlier ones too."""
+        return ()
 
     def spell(self, noise: float | None) -> dict[str, float | None]:
         """The noise or the shape, as a reply names it."""
@@ -99,9 +106,10 @@ class Gaussian(Family):
     def spell(self, noise: float | None) -> dict[str, float | None]:
         return {"noise_sd": None if noise is None else noise**0.5}
 
-    def rows(self, target: Floats, anchor: Floats, eta: Floats) -> Rows:
+    @staticmethod
+    def rows(target: Any, anchor: Any, eta: Any, shape: float) -> Rows:
         residual = target - eta
-        return Rows(residual * residual, residual, 1.0, 1.0)
+        return residual * residual, residual, 1.0, 1.0
 
     def anchor(self, target: Floats) -> Floats:
         return target
@@ -127,15 +135,16 @@ class Binomial(Family):
     proportions = True
     exponential = False
 
-    def rows(self, target: Floats, anchor: Floats, eta: Floats) -> Rows:
+    @staticmethod
+    def rows(target: Any, anchor: Any, eta: Any, shape: float) -> Rows:
         # Written in the odds of the less likely outcome, which neither overflow nor round to 1.
         odds = np.exp(-np.abs(eta))
         likely = 1 / (1 + odds)
         unlikely = odds * likely
-        surprise = ~np.signbit(eta) - target
-        deviance = 2 * (anchor + np.log1p(odds) + surprise * eta)
+        surprise = 0.5 + np.copysign(0.5, eta) - target
+        deviance = 2 * (anchor + np.log(1 + odds) + surprise * eta)
         variance = likely * unlikely
-        return Rows(deviance, np.copysign(unlikely, eta) - surprise, variance, variance)
+        return deviance, np.copysign(unlikely, eta) - surprise, variance, variance
 
     def anchor(self, target: Floats) -> Floats:
         anchor, mixed = np.zeros(len(target)), (target > 0) & (target < 1)
@@ -169,10 +178,11 @@ class Counts(Family):
 
 
 class Poisson(Counts):
-    def rows(self, target: Floats, anchor: Floats, eta: Floats) -> Rows:
-        mean = self.mean(eta)
+    @staticmethod
+    def rows(target: Any, anchor: Any, eta: Any, shape: float) -> Rows:
+        mean = np.exp(np.minimum(eta, LARGEST_ETA))
         residual = target - mean
-        return Rows(2 * (target * (anchor - eta) - residual), residual, mean, mean)
+        return 2 * (target * (anchor - eta) - residual), residual, mean, mean
 
     def extra_variance_advice(self, target: Floats) -> str | None:
         return 'Use "family": "negative_binomial".'
@@ -184,57 +194,26 @@ class NegativeBinomial(Counts):
 
     has_shape = True
     canonical = False
-    SHAPES: ClassVar[tuple[float, float]] = (1e-8, 1e6)
 
     def spell(self, noise: float | None) -> dict[str, float | None]:
         return {"dispersion": self.shape}
 
-    def rows(self, target: Floats, anchor: Floats, eta: Floats) -> Rows:
-        mean = self.mean(eta)
-        inflation, observed = 1 + self.shape * mean, 1 + self.shape * target
+    @staticmethod
+    def rows(target: Any, anchor: Any, eta: Any, shape: float) -> Rows:
+        mean = np.exp(np.minimum(eta, LARGEST_ETA))
+        inflation, observed = 1 + shape * mean, 1 + shape * target
         slope, information = (target - mean) / inflation, mean / inflation
-        change = self.shape * slope
-        log_ratio = np.where(change > -0.5, np.log1p(change), np.log(observed / inflation))
-        deviance = 2 * (target * (anchor - eta) - observed / self.shape * log_ratio)
-        return Rows(deviance, slope, information * observed / inflation, information)
+        log_ratio = np.log1p(shape * target) - np.log1p(shape * mean)
+        deviance = 2 * (target * (anchor - eta) - observed / shape * log_ratio)
+        return deviance, slope, information * observed / inflation, information
 
-    def reshaped(self, target: Floats, eta: Floats, weights: Floats, past: Family) -> Family:
-        """Maximum likelihood, as in R's `glm.nb`."""
-        from scipy import optimize  # slow to import, and predicting does not need it
+    def reshaped(self, target: Floats, eta: Floats, weights: Floats) -> Family:
+        score = dispersion.score_function(target, self.mean(eta), weights)
+        return replace(self, shape=dispersion.most_likely(score, self.shape_scores, self.shape))
 
-        mean = self.mean(eta)
-        counts, places = np.unique(target, return_inverse=True)
-        count_weights = np.bincount(places, weights)
-
-        def score(log_shape: float) -> float:
-            shape = float(np.exp(log_shape))
-            change = shape * (target - mean) / (1 + shape * mean)
-            log_ratio = np.log1p(np.maximum(change, -1 + 1e-16))
-            own = weights @ (change - log_ratio) - count_weights @ _digamma_excess(
-                counts, 1 / shape
-            )
-            return float(own / shape**2 - past.shape_information * (shape - past.shape))
-
-        low, high = np.log(self.SHAPES)
-        near = max(np.log(self.shape) - 0.5, low), min(np.log(self.shape) + 0.5, high)
-        if score(near[0]) > 0 > score(near[1]):
-            found = optimize.brentq(score, *near, xtol=1e-11)
-        elif score(low) > 0 > score(high):
-            found = optimize.brentq(score, low, high, xtol=1e-11)
-        else:
-            found = low if score(low) <= 0 else high
-        shape = float(np.exp(found))
-        information = weights @ (mean / (1 + shape * mean)) ** 2 / 2
-        return NegativeBinomial(shape, past.shape_information + float(information))
-
-
-def _digamma_excess(counts: Floats, size: float) -> Floats:
-    """ψ(size + y) − ψ(size) − log(1 + y / size), by its series where the direct form cancels."""
-    if size < 1e3:
-        direct: Floats = special.psi(size + counts) - special.psi(size) - np.log1p(counts / size)
-        return direct
-    first = counts / (size * (size + counts))
-    return first / 2 + first * (1 / size + 1 / (size + counts)) / 12
+    def scores_with(self, target: Floats, eta: Floats, weights: Floats) -> tuple[float, ...]:
+        score = dispersion.score_function(target, self.mean(eta), weights)
+        return tuple((dispersion.tabulate(score) + (self.shape_scores or 0)).tolist())
 
 
 class Gamma(Family):
@@ -248,10 +227,11 @@ class Gamma(Family):
     def refuses(self, target: Floats) -> Mask:
         return target <= 0
 
-    def rows(self, target: Floats, anchor: Floats, eta: Floats) -> Rows:
+    @staticmethod
+    def rows(target: Any, anchor: Any, eta: Any, shape: float) -> Rows:
         log_ratio = np.minimum(anchor - eta, LARGEST_ETA)
         excess = np.expm1(log_ratio)
-        return Rows(2 * (excess - log_ratio), excess, excess + 1, 1.0)
+        return 2 * (excess - log_ratio), excess, excess + 1, 1.0
 
     def interval(self, curve: Curve, noise: float) -> tuple[Floats, Floats]:
         """On the log scale, the noise's and the curve's reach to each side add in squares."""

@@ -1,13 +1,11 @@
 """Zᵀ W Z, stored."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.basis import Basis
-from priorfit.core.matrix import Matrix
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,26 +79,3 @@ class StoredGram:
 
     def stored(self) -> "StoredGram":
         return self
-
-
-class GramSum:
-    """One thread's running total of chunks."""
-
-    def __init__(self, matrix: Matrix) -> None:
-        self.panel = np.zeros((matrix.size, matrix.size - matrix.tail))
-        self.diagonal = np.zeros(matrix.size)
-
-    def add(self, chunk: Matrix, weights: Floats) -> None:
-        chunk.add_products(weights, self.panel, self.diagonal)
-
-    @staticmethod
-    def total(sums: Sequence["GramSum"]) -> StoredGram:
-        panel, diagonal = sums[0].panel, sums[0].diagonal
-        for other in sums[1:]:
-            panel += other.panel
-            diagonal += other.diagonal
-        head = panel.shape[1]
-        square = panel[:head]
-        np.copyto(square, square.T.copy(), where=np.tri(head, k=-1, dtype=bool).T)
-        square.flat[:: head + 1] += diagonal[:head]
-        return StoredGram(panel, diagonal[head:])

@@ -1,18 +1,17 @@
 """The rows of a fit, and the summary of those that came before them."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.families import Family
-from priorfit.core.gram import GramSum, StoredGram
+from priorfit.core.gram import StoredGram
 from priorfit.core.lazy import cached_property
 from priorfit.core.matrix import Matrix
+from priorfit.core.passes import Outcomes, total_rows
 from priorfit.core.quadratic import Quadratic
 from priorfit.core.row_gram import Gram, RowGram
-from priorfit.core.threads import in_parallel
 
 # Below this many columns a stored Gram matrix is cheap whatever the number of rows.
 ALWAYS_STORED = 150
@@ -23,7 +22,6 @@ class Summary:
     """Rows, reduced to a size that does not depend on their number."""
 
     rows: float
-    family: Family
     quadratic: Quadratic
     null: Quadratic  # of the intercept alone
     plain: StoredGram | None  # Zᵀ W Z under the rows' own weights, where `quadratic` has others
@@ -35,7 +33,6 @@ class Summary:
     def faded(self, weight: float) -> "Summary":
         return Summary(
             weight * self.rows,
-            replace(self.family, shape_information=weight * self.family.shape_information),
             self.quadratic.scaled(weight),
             self.null.scaled(weight),
             self.plain and self.plain.scaled(weight),
@@ -45,13 +42,6 @@ class Summary:
         """With a trace of information that holds every coefficient near where it is."""
         quadratic = replace(self.quadratic, gram=self.quadratic.gram.stored().stiffened())
         return replace(self, quadratic=quadratic, plain=self.plain and self.plain.stiffened())
-
-
-class _Share(NamedTuple):
-    value: float
-    pearson: float
-    slope: Floats
-    running: GramSum | None
 
 
 @dataclass(frozen=True)
@@ -94,48 +84,19 @@ class Likelihood:
 
         A `gram` that is given stands in for the curvature. `expected` takes Fisher's information.
         """
-        curvatures = np.empty(self.matrix.rows) if gram is None and self.wide else None
-
-        def add_share(share: slice) -> _Share:
-            value, pearson, slope = 0.0, 0.0, np.zeros_like(theta)
-            running = GramSum(self.matrix) if gram is None and curvatures is None else None
-            for rows, chunk in self.matrix.chunks(share):
-                eta = chunk.times(theta) if moving else np.full(chunk.rows, theta[0])
-                if self.offset is not None:
-                    eta += self.offset[rows]
-                found = self.family.rows(self.target[rows], self.anchor[rows], eta)
-                weights = self.weights[rows]
-                weighted_slope = weights * found.slope
-                value += float(weights @ found.deviance)
-                pearson += float(weighted_slope @ (found.slope / (found.information + 1e-100)))
-                slope += chunk.sums(weighted_slope)
-                curvature = found.information if expected else found.curvature
-                if running:
-                    running.add(chunk, weights * curvature)
-                elif curvatures is not None:
-                    curvatures[rows] = weights * curvature
-            return _Share(value, pearson, slope, running)
-
-        moving = theta[1:].any()
-        shares = in_parallel(add_share, self.matrix.shares())
-        if self.past:
-            earlier = self.past.quadratic.moved(theta)
-            shares.append(_Share(earlier.value, earlier.pearson, earlier.slope, None))
-        if curvatures is not None:
-            gram = RowGram(self.matrix, curvatures)
-        elif gram is None:
-            gram = GramSum.total([share.running for share in shares if share.running])
-            gram = gram.plus(self.past.quadratic.gram.stored()) if self.past else gram
-        value, pearson = sum(s.value for s in shares), sum(s.pearson for s in shares)
-        slope = sum((share.slope for share in shares[1:]), shares[0].slope)
-        return Quadratic(theta, max(value, 0.0), slope, gram, pearson)
+        outcomes = Outcomes(self.family, self.target, self.anchor, self.weights, self.offset)
+        found = total_rows(self.matrix, outcomes, theta, gram is None and not self.wide, expected)
+        own = gram or found.gram or RowGram(self.matrix, found.curvatures)
+        quadratic = Quadratic(theta, max(found.deviance, 0.0), found.slope, own, found.pearson)
+        if not self.past:
+            return quadratic
+        combined = quadratic.plus(self.past.quadratic)
+        return replace(combined, gram=gram) if gram else combined
 
     def null(self, intercept: bool) -> Quadratic:
         """The deviance of the intercept alone, about its minimum, or about zero without one."""
         past = self.past and replace(self.past, quadratic=self.past.null)
-        alone = replace(
-            self, matrix=Matrix(np.empty((self.matrix.rows, 0)), None, (), 1), past=past
-        )
+        alone = replace(self, matrix=Matrix.of(np.empty((self.matrix.rows, 0))), past=past)
         null = alone.expand(np.array([alone.level() if intercept else 0.0]), expected=True)
         for _ in range(200 if intercept else 0):
             step = null.slope / (null.gram.first + 1e-300)
@@ -164,8 +125,7 @@ class Likelihood:
 
     def reshaped(self, theta: Floats) -> "Likelihood":
         """With the family's shape fitted at θ."""
-        past = self.past.family if self.past else type(self.family)()
-        family = self.family.reshaped(self.target, self.predictor(theta), self.weights, past)
+        family = self.family.reshaped(self.target, self.predictor(theta), self.weights)
         return replace(self, family=family)
 
     def recedes(self, direction: Floats) -> bool:

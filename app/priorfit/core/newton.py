@@ -109,7 +109,7 @@ def descend(
 
 def has_costly_curvature(matrix: Matrix) -> bool:
     """Whether a pass that forms the curvature costs far more than one for the slope alone."""
-    products = matrix.width**2 + 20 * len(matrix.coded) ** 2
+    products = matrix.width**2 + 20 * len(matrix.codes) ** 2
     return products > 150 and matrix.rows * products > COSTLY_CURVATURE
 
 

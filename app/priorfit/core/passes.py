@@ -1,144 +1,89 @@
-"""The loops over rows that NumPy cannot do in one pass."""
+"""Passes over a matrix's rows, on all cores."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from priorfit.core.arrays import Floats, Indices
-from priorfit.core.compiled import helper, kernel, reads, writes
-from priorfit.core.threads import in_parallel, spans
+from priorfit.core.arrays import Floats
+from priorfit.core.compiled import row_function
+from priorfit.core.families import Family, Gaussian
+from priorfit.core.gram import StoredGram
+from priorfit.core.matrix import Matrix
+from priorfit.core.sweep import sweep
+from priorfit.core.threads import in_parallel
 
-# Up to this many columns a tile stays in cache, and beats BLAS's syrk by up to 2.5 times.
-TILE_COLUMNS = 256
-TILE_ROWS = 384
+# Up to this many columns the sweep's own products stay in cache, and are quicker than BLAS.
+TILED_COLUMNS = 300
 
-Four = tuple[float, float, float, float]
-
-
-class Scan(NamedTuple):
-    """Each column's range, and its weighted sum and sum of squares about a centre."""
-
-    lowest: Floats
-    highest: Floats
-    total: Floats
-    squares: Floats
+_NO_VECTOR, _NO_TABLE = np.empty(0), np.empty((0, 0))
 
 
-def scan(table: Floats, weights: Floats, center: Floats) -> Scan:
-    """One pass over a table. A cell that is not finite makes its column's total so."""
+class Outcomes(NamedTuple):
+    family: Family
+    target: Floats
+    anchor: Floats
+    weights: Floats
+    offset: Floats | None = None
 
-    def scan_share(rows: slice) -> Floats:
-        found = np.zeros((4, table.shape[1]))
-        found[0], found[1] = np.inf, -np.inf
-        if table.flags.c_contiguous:
-            _scan_rows(table[rows], weights[rows], center, found)
-        else:
-            _scan_columns(table[rows], weights[rows], center, found)
-        return found
 
-    first, *others = in_parallel(scan_share, spans(len(table), table.size))
+class Totals(NamedTuple):
+    deviance: float
+    pearson: float
+    slope: Floats
+    curvatures: Floats  # of each row
+    gram: StoredGram | None
+
+
+def total_rows(
+    matrix: Matrix, outcomes: Outcomes, theta: Floats, with_gram: bool, expected: bool = False
+) -> Totals:
+    """The deviance at θ with its derivatives. `expected` takes Fisher's information."""
+    family, dense = outcomes.family, matrix.dense
+    by_row = not dense.flags.f_contiguous
+    by_blas = with_gram and dense.shape[1] > TILED_COLUMNS and not len(matrix.codes)
+    curvatures, function = np.empty(matrix.rows), row_function(family.rows)
+    inputs = (
+        np.ascontiguousarray(dense) if by_row else dense.T,
+        by_row,
+        np.zeros(dense.shape[1]) if matrix.center is None else matrix.center.copy(),
+        matrix.codes,
+        _NO_TABLE if matrix.values is None else matrix.values,
+        np.append(theta, 0.0),
+        outcomes.target,
+        outcomes.anchor,
+        outcomes.weights,
+        _NO_VECTOR if outcomes.offset is None else outcomes.offset,
+    )
+
+    def total_share(share: slice) -> list[Floats]:
+        slope, diagonal = np.zeros(matrix.size + 1), np.zeros(matrix.size)
+        panel = np.zeros((matrix.size, matrix.size - matrix.tail)) if with_gram else _NO_TABLE
+        outputs = slope, curvatures, _NO_TABLE if by_blas else panel, diagonal
+        sums = sweep(function, family.shape, expected, *inputs, share.start, share.stop, *outputs)
+        for rows, chunk in matrix.chunks(share) if by_blas else ():
+            roots = np.sqrt(curvatures[rows])[:, None]
+            scaled = np.hstack([roots, chunk.dense * roots])
+            panel += scaled.T @ scaled
+        return [np.array(sums), slope, panel, diagonal]
+
+    found, *others = in_parallel(total_share, matrix.shares())
     for other in others:
-        first[0], first[1] = np.minimum(first[0], other[0]), np.maximum(first[1], other[1])
-        first[2:] += other[2:]
-    return Scan(*first)
+        for total, part in zip(found, other, strict=True):
+            total += part
+    (deviance, pearson), slope, panel, diagonal = found
+    gram = _symmetric(panel, diagonal) if with_gram else None
+    return Totals(float(deviance), float(pearson), slope[:-1], curvatures, gram)
 
 
-@kernel(reads(2), reads(1), reads(1), writes(2))
-def _scan_rows(table: Floats, weights: Floats, center: Floats, found: Floats) -> None:
-    lowest, highest, total, squares = found[0], found[1], found[2], found[3]
-    for row in range(table.shape[0]):
-        weight, cells = weights[row], table[row]
-        for column in range(len(cells)):
-            cell = cells[column]
-            lowest[column] = cell if cell < lowest[column] else lowest[column]
-            highest[column] = cell if cell > highest[column] else highest[column]
-        for column in range(len(cells)):
-            gap = cells[column] - center[column]
-            total[column] += weight * gap
-            squares[column] += weight * gap * gap
+def products(matrix: Matrix, weights: Floats, vector: Floats, with_gram: bool) -> Totals:
+    """Zᵀ W Z `vector` as the slope, and Zᵀ W Z itself if it is wanted."""
+    zeros = np.zeros(matrix.rows)
+    return total_rows(matrix, Outcomes(Gaussian(), zeros, zeros, weights), -vector, with_gram)
 
 
-@kernel(reads(2, "A"), reads(1), reads(1), writes(2))
-def _scan_columns(table: Floats, weights: Floats, center: Floats, found: Floats) -> None:
-    for column in range(table.shape[1]):
-        lowest, highest, total, squares = np.inf, -np.inf, 0.0, 0.0
-        for row in range(table.shape[0]):
-            cell = table[row, column]
-            lowest = cell if cell < lowest else lowest
-            highest = cell if cell > highest else highest
-            gap = cell - center[column]
-            total += weights[row] * gap
-            squares += weights[row] * gap * gap
-        found[0, column], found[1, column] = lowest, highest
-        found[2, column], found[3, column] = total, squares
-
-
-def add_dense_products(dense: Floats, weights: Floats, panel: Floats) -> None:
-    """Add the lower triangle of [1, dense]ᵀ W [1, dense] to the top left of `panel`."""
-    end = 1 + dense.shape[1]
-    if 1 < end <= TILE_COLUMNS:
-        _add_tiles(dense, np.sqrt(weights), panel)
-        return
-    panel[0, 0] += weights.sum()
-    if end > 1:
-        scaled = dense * np.sqrt(weights)[:, None]
-        panel[1:end, 0] += weights @ dense
-        panel[1:end, 1:end] += scaled.T @ scaled
-
-
-@kernel(reads(2, "A"), reads(1), writes(2))
-def _add_tiles(dense: Floats, roots: Floats, panel: Floats) -> None:
-    size = 1 + dense.shape[1]
-    padded, stride = size + -size % 4, TILE_ROWS + 8
-    buffer = np.zeros(padded * stride + 8)
-    skip = -(np.intp(buffer.ctypes.data) // 8) % 8  # to the start of a cache line
-    tile = buffer[skip : skip + padded * stride].reshape(padded, stride)
-    for start in range(0, len(roots), TILE_ROWS):
-        count = min(TILE_ROWS, len(roots) - start)
-        rows, scales = dense[start : start + count], roots[start : start + count]
-        for row in range(count):
-            tile[0, row] = scales[row]
-        for column in range(1, size):
-            for row in range(count):
-                tile[column, row] = rows[row, column - 1] * scales[row]
-        for top in range(0, size, 4):
-            for left in range(0, top + 1, 4):
-                block = _products(tile, top, left, count)
-                for down in range(min(4, size - top)):
-                    for across in range(min(4, size - left)):
-                        panel[top + down, left + across] += block[down][across]
-
-
-@helper
-def _products(tile: Floats, top: int, left: int, count: int) -> tuple[Four, Four, Four, Four]:
-    """Four columns times four others, with all sixteen sums held in registers."""
-    a = b = c = d = (0.0, 0.0, 0.0, 0.0)
-    for row in range(count):
-        others = tile[left, row], tile[left + 1, row], tile[left + 2, row], tile[left + 3, row]
-        a, b = _plus(a, tile[top, row], others), _plus(b, tile[top + 1, row], others)
-        c, d = _plus(c, tile[top + 2, row], others), _plus(d, tile[top + 3, row], others)
-    return a, b, c, d
-
-
-@helper
-def _plus(sums: Four, by: float, x: Four) -> Four:
-    return sums[0] + by * x[0], sums[1] + by * x[1], sums[2] + by * x[2], sums[3] + by * x[3]
-
-
-@kernel(reads(1, dtype="intp"), reads(1), reads(1), reads(2, "A"), writes(2), writes(1))
-def add_coded_rows(
-    codes: Indices, weights: Floats, squares: Floats, dense: Floats, panel: Floats, diagonal: Floats
-) -> None:
-    for row in range(len(codes)):
-        if codes[row] < len(panel):
-            diagonal[codes[row]] += squares[row]
-            panel[codes[row], 0] += weights[row]
-            for column in range(dense.shape[1]):
-                panel[codes[row], 1 + column] += weights[row] * dense[row, column]
-
-
-@kernel(reads(1, dtype="intp"), reads(1, dtype="intp"), reads(1), writes(2))
-def add_coded_pairs(codes: Indices, others: Indices, weights: Floats, panel: Floats) -> None:
-    for row in range(len(codes)):
-        if codes[row] < len(panel) and others[row] < len(panel):
-            panel[codes[row], others[row]] += weights[row]
+def _symmetric(panel: Floats, diagonal: Floats) -> StoredGram:
+    head = panel.shape[1]
+    square = panel[:head]
+    np.copyto(square, square.T.copy(), where=np.tri(head, k=-1, dtype=bool).T)
+    square.flat[:: head + 1] += diagonal[:head]
+    return StoredGram(panel, diagonal[head:])

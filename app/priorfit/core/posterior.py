@@ -92,7 +92,8 @@ class _Sites:
         sited = self.free[self.has_site]
         # A heavy tail can widen a marginal, which needs a negative site, if the others allow one.
         damping, widening, last_error = 0.9, 0.5, np.inf
-        for _ in range(MOST_SWEEPS):
+        for sweep in range(MOST_SWEEPS):
+            widening = widening if sweep < MOST_SWEEPS // 6 else 0
             try:
                 factor, step, variances = self._combine(slope, push + pull, precision)
             except Unidentified:
@@ -111,7 +112,7 @@ class _Sites:
             total = rest.precision + wanted
             shifts = np.abs(mean - step[sited]) / np.sqrt(variance)
             error = max(shifts.max(), np.abs(total * variances[self.has_site] - 1).max() / 2)
-            if error < TOLERANCE:
+            if error < TOLERANCE * (1 if sweep < MOST_SWEEPS // 2 else 20):
                 return factor, step, cavity, tilted
             damping = min(damping * 1.1, 0.9) if error < last_error else max(damping * 0.6, 0.1)
             precision[sited] += damping * (wanted - precision[sited])

@@ -76,6 +76,12 @@ class Bowl:
     def diagonal(self) -> Floats:
         return np.maximum(self.gram.diagonal, 0.0)
 
+    @cached_property
+    def bulk(self) -> Floats:
+        """Each column's length were none of its parts to cancel, which sets its rounding error."""
+        absolute = Basis(np.abs(self.basis.lift), self.basis.tangled, np.abs(self.basis.block))
+        return absolute.pull(np.sqrt(np.abs(self.quadratic.gram.diagonal)))
+
     def at(self, point: Floats) -> tuple[float, Floats]:
         """The deviance at v, and its slope in θ."""
         if self._last is None or self._last[0] != point.tobytes():

@@ -13,6 +13,7 @@ from priorfit.core.matrix import Matrix
 from priorfit.core.newton import Fit
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Quadratic
+from priorfit.core.row_gram import Gram
 from priorfit.core.strengths import Goal
 
 STEPS = 3
@@ -51,7 +52,7 @@ def _polish(precise: Likelihood, fit: Fit) -> tuple[Floats, Quadratic]:
     point = minimum.point.astype(np.longdouble)
     theta, side = basis.apply(point), np.sign(point - penalty.loc)
     for _ in range(STEPS):
-        here = precise.expand(theta, gram)
+        here = _expand(precise, theta, gram)
         step = minimum.factor.step(here.slope, penalty.push(point)).astype(np.longdouble)
         crosses = (penalty.lasso > 0) & (np.sign(point + step - penalty.loc) != side)
         if crosses.any() or (penalty.clip(point + step) != point + step).any():
@@ -60,3 +61,16 @@ def _polish(precise: Likelihood, fit: Fit) -> tuple[Floats, Quadratic]:
     rounded = theta.astype(float)
     value, slope = here.at(rounded)
     return theta, Quadratic(rounded, value, slope.astype(float), gram, value)
+
+
+def _expand(precise: Likelihood, theta: Floats, gram: Gram) -> Quadratic:
+    """The RSS about θ, from residuals in θ's own precision."""
+    past = precise.past.quadratic.at(theta) if precise.past else None
+    value, slope = past or (0.0, np.zeros_like(theta))
+    for rows, chunk in precise.matrix.chunks(slice(0, precise.matrix.rows)):
+        residuals = precise.target[rows] - chunk.times(theta)
+        if precise.offset is not None:
+            residuals -= precise.offset[rows]
+        weighted = precise.weights[rows] * residuals
+        value, slope = value + float(weighted @ residuals), slope + chunk.sums(weighted)
+    return Quadratic(theta, value, slope, gram, value)

@@ -5,10 +5,10 @@ from scipy.linalg import lapack
 
 from priorfit.core.arrays import NO_INDICES, Floats, Indices
 from priorfit.core.basis import Basis
-from priorfit.core.gram import GramSum, StoredGram
+from priorfit.core.gram import StoredGram
 from priorfit.core.lazy import cached_property
 from priorfit.core.matrix import Matrix
-from priorfit.core.threads import in_parallel
+from priorfit.core.passes import products
 
 
 class RowGram:
@@ -48,12 +48,9 @@ class RowGram:
         if self._source is not None:
             plain, basis = self._source
             return basis.pull(plain.times(basis.apply(vector)))
-        used = np.flatnonzero(vector)
-        if not len(used):
+        if not vector.any():
             return np.zeros_like(vector)
-        if len(used) * 20 < len(vector):
-            return self.matrix.sums(self.weights * (vector[used] @ self.matrix.columns(used)))
-        return self.matrix.sums(self.weights * self.matrix.times(vector))
+        return products(self.matrix, self.weights, vector, with_gram=False).slope
 
     def rows(self, wanted: Indices) -> Floats:
         """A with A Aᵀ = `block(wanted)`: a row for each column, and a column for each row."""
@@ -117,13 +114,9 @@ class RowGram:
         if self._source is not None:
             return self._source[0].stored().through(self._source[1])
 
-        def add_share(share: slice) -> GramSum:
-            running = GramSum(self.matrix)
-            for rows, chunk in self.matrix.chunks(share):
-                running.add(chunk, self.weights[rows])
-            return running
-
-        return GramSum.total(in_parallel(add_share, self.matrix.shares()))
+        gram = products(self.matrix, self.weights, np.zeros(self.matrix.size), with_gram=True).gram
+        assert gram is not None
+        return gram
 
 
 Gram = StoredGram | RowGram

@@ -56,12 +56,16 @@ class Solution:
         return float(self.minimum.freedom.sum())
 
     @cached_property
-    def pseudo_rows(self) -> int:
-        """With as many coefficients as rows φ collapses, so one row of half var(y) is added."""
+    def saturated(self) -> bool:
+        """Whether there are as many coefficients as rows, and so the priors settle the fit."""
         rows, movable = self.problem.likelihood.rows, self.penalty.movable
-        saturated = movable.sum() >= rows and not self.problem.stack.flat[movable].all()
-        feeds_back = self.assumed_noise is not None
-        return int(saturated and (feeds_back or rows - self.effective < 1))
+        return bool(movable.sum() >= rows and not self.problem.stack.flat[movable].all())
+
+    @cached_property
+    def pseudo_rows(self) -> int:
+        """In a saturated fit φ can collapse, so one row of half var(y) is added."""
+        feeds_back, rows = self.assumed_noise is not None, self.problem.likelihood.rows
+        return int(self.saturated and (feeds_back or rows - self.effective < 1))
 
     @property
     def spare_rows(self) -> float:

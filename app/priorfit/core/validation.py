@@ -132,7 +132,7 @@ class _Validator:
         totals = np.zeros(len(grid))
         for rows, chunk in held_out.matrix.chunks(slice(0, held_out.matrix.rows)):
             eta = chunk.times(thetas).T + (0 if held_out.offset is None else held_out.offset[rows])
-            deviance = self.scorer.rows(held_out.target[rows], held_out.anchor[rows], eta).deviance
+            deviance = self.scorer.deviance(held_out.target[rows], held_out.anchor[rows], eta)
             totals += deviance @ held_out.weights[rows]
         return totals
 

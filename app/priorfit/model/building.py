@@ -117,9 +117,12 @@ def _predictor(draft: Draft, fit: Fit, theta: Floats, spread: Uncertainty | None
 
 
 def _memory(fit: Fit, quadratic: Quadratic) -> Memory:
-    problem, family = fit.solution.problem, fit.position.likelihood.family
-    plain = None if family.quadratic else problem.moments.stored()
-    return Memory(_kept(quadratic), _kept(fit.null), plain, family.shape_information)
+    rows = fit.position.likelihood
+    family, scores = rows.family, rows.family.shape_scores
+    plain = None if family.quadratic else fit.solution.problem.moments.stored()
+    if family.has_shape:
+        scores = family.scores_with(rows.target, rows.predictor(fit.theta), rows.weights)
+    return Memory(_kept(quadratic), _kept(fit.null), plain, scores)
 
 
 def _kept(quadratic: Quadratic) -> Deviance:

@@ -53,6 +53,13 @@ def fit_caveats(
             "There are too many subsets to prove this one best. Offer fewer columns for a proof."
         )
         yield caveat("subset_not_proved", detail)
+    if spread and spread.kind == "expectation_propagation" and solution.saturated:
+        yield caveat(
+            "diffuse_posterior",
+            "With more coefficients than rows, the posterior under this prior lies far from its "
+            "mode, so intervals can miss the estimate and the prediction. If you believe that "
+            "few coefficients matter, use the prior `l0`, or `student_t` with a small scale.",
+        )
     if spread:
         yield from _conflicts(layout, spread)
     yield from _overdispersion(fit)

@@ -1,5 +1,6 @@
 """Choosing by held-out loss: a strength, a polynomial's degree, and one of several candidates."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -7,8 +8,11 @@ import numpy as np
 
 from priorfit.core import folds
 from priorfit.core.estimate import estimate
+from priorfit.core.failures import Separated
 from priorfit.core.families import Family
 from priorfit.core.lazy import cached_property
+from priorfit.core.priors import Normal
+from priorfit.core.problem import Problem
 from priorfit.core.strengths import Goal
 from priorfit.core.validation import Scores, cross_validate, first_adequate
 from priorfit.errors import InvalidInput, bad_option
@@ -16,6 +20,7 @@ from priorfit.model.building import Draft
 from priorfit.model.drafting import MOST_DEGREE, Drafter, Proposal
 from priorfit.model.refusals import explained
 from priorfit.model.report import Caveat, caveat, finite
+from priorfit.model.spec import Beliefs
 from priorfit.schemas.fit import CrossValidation
 from priorfit.tables.spelling import is_number
 
@@ -104,23 +109,21 @@ class Chooser:
                 _ = problem.held  # collinearity is the whole table's fault before it is a fold's
                 scores = cross_validate(problem, held_out, self._scoring(draft))
                 best = scores.best(cautious=self.cv.rule == "1se")
+                best = _with_an_answer(problem, scores, best)
                 if self.options.candidates is None:
                     return Trial(proposal, scores, best)
                 theta = estimate(problem, Goal(float(scores.strengths[best]))).theta
         except InvalidInput as refusal:
             return Trial(proposal, refusal=refusal)
-        likelihood = problem.likelihood
-        rows = self._scoring(draft).rows(
-            likelihood.target, likelihood.anchor, likelihood.predictor(theta)
-        )
-        return Trial(
-            proposal, scores, best, float(likelihood.weights @ rows.deviance) / likelihood.rows
-        )
+        rows = problem.likelihood
+        deviance = self._scoring(draft).deviance(rows.target, rows.anchor, rows.predictor(theta))
+        return Trial(proposal, scores, best, float(rows.weights @ deviance) / rows.rows)
 
     def _scoring(self, draft: Draft) -> Family:
-        """Deviances compare only at one shape, so the first model's serves for all."""
+        """Deviances compare only at one shape: the first formula's, under the default prior."""
         if self._scorer is None and self.drafter.family.has_shape:
-            self._scorer = estimate(draft.problem, Goal(1.0, quick=True)).position.likelihood.family
+            pilot = replace(draft.problem, stack=Beliefs(Normal(), {}).stack(draft.design.layout))
+            self._scorer = estimate(pilot, Goal(quick=True)).position.likelihood.family
         return self._scorer or self.drafter.family
 
     @cached_property
@@ -179,6 +182,17 @@ class Chooser:
             {"lambda": strength, "loss": loss, "se": finite(se)} for strength, loss, se in points
         ]
         return {**account, "lambda": path[trial.best]["lambda"], "path": path}
+
+
+def _with_an_answer(problem: Problem, scores: Scores, best: int) -> int:
+    """A subset that suits the folds may separate all the rows; then a stronger λ serves."""
+    if problem.stack.toll.any() and not problem.likelihood.family.quadratic:
+        for place in range(best, 0, -1):
+            with suppress(Separated):
+                estimate(problem, Goal(float(scores.strengths[place])))
+                return place
+        return 0
+    return best
 
 
 def _entry(trial: Trial, chosen: bool) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import msgspec
 import numpy as np
 from pydantic import BaseModel, Field, TypeAdapter
 
+from priorfit.core.dispersion import LOG_SHAPES
 from priorfit.core.priors import AnyPrior, BasePrior
 from priorfit.errors import InvalidInput, TooLarge
 from priorfit.limits import DEFAULT_LIMITS, Limits
@@ -139,6 +140,8 @@ def _check_shapes(model: Model, limits: Limits) -> None:
     ]
     if memory:
         numbers += [(memory.deviance.point, (size,)), (memory.deviance.slope, (size,))]
+        scores = len(LOG_SHAPES) * model.family.has_shape
+        numbers += [(np.array(memory.shape_scores), (scores,))]
         numbers += [(array, (1,)) for array in (memory.null.point, memory.null.slope)]
         numbers += [(memory.null.gram.panel, (1, 1)), (memory.null.gram.tail, (0,))]
         for gram in (memory.deviance.gram, memory.plain or memory.deviance.gram):

@@ -31,8 +31,10 @@ class Batch:
     def likelihood(
         self, family: Family, matrix: Matrix, offset: Floats | None, past: Summary | None = None
     ) -> Likelihood:
-        anchor = family.anchor(self.outcomes)
-        return Likelihood(family, matrix, self.outcomes, anchor, self.weights, offset, past)
+        outcomes = np.ascontiguousarray(self.outcomes)
+        offset = None if offset is None else np.ascontiguousarray(offset)
+        anchor = family.anchor(outcomes)
+        return Likelihood(family, matrix, outcomes, anchor, self.weights, offset, past)
 
 
 @dataclass(frozen=True)

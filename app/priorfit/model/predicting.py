@@ -9,6 +9,7 @@ from scipy import special
 from priorfit.core.arrays import Floats
 from priorfit.core.families import LARGEST_ETA, Curve
 from priorfit.core.matrix import Matrix
+from priorfit.core.threads import in_parallel, numerics
 from priorfit.errors import InvalidInput
 from priorfit.model.refusals import listed
 from priorfit.model.report import Caveat, caveat
@@ -57,8 +58,9 @@ def columns_of(reply: dict[str, Any]) -> dict[str, Floats]:
 
 def _linear(matrix: Matrix, weights: Floats) -> Floats:
     if matrix.rows > (step := CELLS_AT_ONCE // weights.shape[1] + 256):
-        pieces = (matrix.take(slice(start, start + step)) for start in range(0, matrix.rows, step))
-        return np.hstack([_linear(piece, weights) for piece in pieces])
+        pieces = [matrix.take(slice(start, start + step)) for start in range(0, matrix.rows, step)]
+        with numerics():
+            return np.hstack(in_parallel(lambda piece: _linear(piece, weights), pieces))
     product = matrix.times(weights)
     center, spread = product[:, min(1, weights.shape[1] - 1)], product[:, 2:]
     return np.array([product[:, 0], center, np.vecdot(spread, spread)])

@@ -48,7 +48,7 @@ class Memory:
     deviance: Deviance
     null: Deviance
     plain: StoredGram | None
-    shape_information: float
+    shape_scores: tuple[float, ...]
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -66,8 +66,7 @@ class Model:
 
     @cached_property
     def family(self) -> Family:
-        information = self.memory.shape_information if self.memory else 0.0
-        return FAMILIES[self.spec.family](self.predictor.shape, information)
+        return FAMILIES[self.spec.family](self.predictor.shape)
 
     @cached_property
     def columns(self) -> tuple[str, ...]:

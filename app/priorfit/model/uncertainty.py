@@ -53,6 +53,8 @@ def quantify(
     clashes = np.full(len(estimates), np.nan)
     if noise > 0 and (stated.any() or penalty.kinked.any()):
         clashes = conflicts(posterior, penalty, stated, noise, df)
+        # With more columns than rows, what "the data" say of one rests on the others' priors.
+        clashes[~stated & (len(stated) > problem.likelihood.rows)] = np.nan
     kind = "expectation_propagation" if posterior.tilted else "gaussian"
     kind = "selected_subset" if stack.toll.any() else kind
     return Uncertainty(kind, found, fit.theta + shift, root, df, clashes)

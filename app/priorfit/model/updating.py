@@ -1,5 +1,7 @@
 """Adding rows: the earlier ones' summary is moved into the new design, and the fit is run again."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
@@ -25,10 +27,13 @@ def update_model(
 ) -> Model:
     if model.memory is None:
         detail = (
-            'This model was fitted without a posterior. Fit it with "posterior": true to update it.'
+            "This model has no posterior to update. Fit it again with `posterior` left on, and "
+            f"at most max_posterior_coefficients ({limits.max_posterior_coefficients:,})."
         )
         raise InvalidInput("no_posterior", detail)
-    spec, before, family = model.spec, model.design.layout, model.family
+    spec, before = model.spec, model.design.layout
+    scores = tuple(options.forget * score for score in model.memory.shape_scores)
+    family = replace(model.family, shape_scores=scores)
     with numerics():
         offsets = [variable.column for variable in before.offsets]
         wanted = Wanted(before.features, offsets, before.categories)
@@ -90,7 +95,7 @@ def _carried(model: Model, memory: Memory, design: Design) -> Summary:
     point, slope = shift.invert(vector(kept.point)), shift.pull(vector(kept.slope))
     quadratic = Quadratic(point, kept.value, slope, gram(kept.gram, shift), kept.pearson)
     plain = memory.plain and gram(memory.plain, shift)
-    return Summary(model.report.rows, model.family, quadratic, _restored(memory.null), plain)
+    return Summary(model.report.rows, quadratic, _restored(memory.null), plain)
 
 
 def _restored(kept: Deviance) -> Quadratic:

@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from priorfit.core.passes import scan
+from priorfit.core.compiled import row_function
+from priorfit.core.families import FAMILIES
+from priorfit.core.scan import scan
 from priorfit.model.export import dump_model
 from priorfit.model.fitting import fit_model
 from priorfit.schemas.fit import FitOptions
@@ -19,3 +21,5 @@ def warm_up() -> None:
     }
     dump_model(fit_model(from_python(table), FitOptions.model_validate(options)))
     scan(np.ones((2, 2)), np.ones(2), np.ones(2))
+    for family in FAMILIES.values():
+        row_function(family.rows)

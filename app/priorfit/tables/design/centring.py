@@ -11,7 +11,7 @@ from priorfit.core.basis import Basis
 from priorfit.core.coordinates import Structure
 from priorfit.core.lazy import cached_property
 from priorfit.core.matrix import Matrix
-from priorfit.core.passes import scan
+from priorfit.core.scan import scan
 from priorfit.errors import TooLarge
 from priorfit.limits import Limits
 from priorfit.tables.design.inputs import Inputs
@@ -66,6 +66,8 @@ def place_rows(
     _check_size(layout, inputs, limits)
     nodes = _nodes(layout, inputs, weights, earlier)
     matrix, _ = layout.matrix(inputs, nodes)
+    if not matrix.dense.flags.forc:
+        matrix.dense = matrix.dense.copy()
     lowest, highest, total, squares = _survey(layout, inputs, matrix)
     center = matrix.dense[0] + total / inputs.rows
     center[layout.tangled[layout.tangled <= layout.dense] - 1] = 0
@@ -113,8 +115,8 @@ def _extents(layout: Layout, inputs: Inputs, matrix: Matrix, of_dense: Floats) -
     """Each column's largest magnitude, which must be one that can be squared."""
     extents = np.ones(layout.size)
     extents[1 : 1 + layout.dense] = of_dense
-    for at, (_, values) in enumerate(matrix.coded, len(layout.parts) - len(matrix.coded)):
-        if values is not None:
+    if matrix.values is not None:
+        for at, values in zip(layout.categorical_parts, matrix.values, strict=True):
             extents[layout.starts[at] : layout.starts[at + 1]] = np.abs(values).max()
     if (extreme := ~(extents < LARGEST) | ((extents > 0) & (extents < SMALLEST))).any():
         detail = "its values are too large or too small to square. Change its unit."

@@ -8,15 +8,16 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import accumulate
+from itertools import accumulate, compress
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from priorfit.core.arrays import NO_INDICES, Floats, Indices
 from priorfit.core.basis import Basis
 from priorfit.core.lazy import cached_property
-from priorfit.core.matrix import Coded, Matrix
+from priorfit.core.matrix import Matrix
 from priorfit.tables.design.inputs import Inputs
 from priorfit.tables.design.outline import Outline
 from priorfit.tables.design.parts import Cell, Key, Part, Variable, cells_in, monomials, with_levels
@@ -88,6 +89,10 @@ class Layout:
     @cached_property
     def dense(self) -> int:
         return len(self.plain) + sum(not part.categories for part in self.parts)
+
+    @cached_property
+    def categorical_parts(self) -> range:
+        return range(self.dense - len(self.plain), len(self.parts))
 
     @cached_property
     def tail(self) -> int:
@@ -201,44 +206,42 @@ class Layout:
 
     def matrix(self, inputs: Inputs, nodes: Floats) -> tuple[Matrix, list[Unseen]]:
         """The matrix before centring, with derived columns in the precision of `nodes`."""
-        dense = inputs.features[:, inputs.places(self.plain)]
-        if not self.parts:
-            return Matrix(dense, None, (), self.size), []
+        dense, terms = inputs.features[:, inputs.places(self.plain)], self.categorical_parts
         if self.dense > len(self.plain):
             plain, dense = dense, np.empty((inputs.rows, self.dense), nodes.dtype, order="F")
             dense[:, : len(self.plain)] = plain
-        nodes_of = dict(zip(self.shifted, nodes, strict=True))
-        coded, unseen = [], []
-        for at, part in enumerate(self.parts):
-            values = None
-            for variable, high in part.powers:
-                own = (
-                    nodes_of[variable] if at in self.tangled_parts else np.zeros(high, nodes.dtype)
-                )
-                factor = power(inputs.values(variable), own[:high])
-                values = factor if values is None else values * factor
-            if not part.categories:
-                dense[:, self.starts[at] - 1] = values
-                continue
-            codes, rows, cells = self._codes(at, inputs)
-            coded.append(Coded(codes, values))
+            for at in range(len(self.parts) - len(terms)):
+                dense[:, self.starts[at] - 1] = self._monomial(at, inputs, nodes)
+        codes, values, unseen = np.empty((len(terms), inputs.rows), np.int32), None, []
+        for line, at in enumerate(terms):
+            if self.parts[at].powers:
+                values = np.ones(codes.shape, nodes.dtype) if values is None else values
+                values[line] = self._monomial(at, inputs, nodes)
+            codes[line], rows, cells = self._codes(at, inputs)
             if cells:
-                unseen.append(
-                    Unseen(at, rows, cells, np.ones(len(rows)) if values is None else values[rows])
-                )
-        return Matrix(dense, None, tuple(coded), self.size, self.tail), unseen
+                sizes = np.ones(len(rows)) if values is None else values[line, rows]
+                unseen.append(Unseen(at, rows, cells, sizes))
+        return Matrix(dense, None, codes, values, self.size, self.tail), unseen
 
-    def _codes(self, at: int, inputs: Inputs) -> tuple[Indices, Indices, list[Cell]]:
+    def _monomial(self, at: int, inputs: Inputs, nodes: Floats) -> Floats:
+        factors = []
+        for variable, high in self.parts[at].powers:
+            shifted = at in self.tangled_parts
+            own = (
+                nodes[self.shifted.index(variable), :high]
+                if shifted
+                else np.zeros(high, nodes.dtype)
+            )
+            factors.append(power(inputs.values(variable), own))
+        return reduce(np.multiply, factors)
+
+    def _codes(self, at: int, inputs: Inputs) -> tuple[NDArray[np.int32], Indices, list[Cell]]:
         part, start = self.parts[at], self.starts[at]
         cells, places = cells_in([inputs.labels[name] for name in part.categories])
-        columns = np.array([start + part.place_of.get(cell, self.size - start) for cell in cells])
+        columns = [start + part.place_of.get(cell, self.size - start) for cell in cells]
         new = [cell not in part.place_of and not part.is_baseline(cell) for cell in cells]
         rows = np.flatnonzero(np.array(new)[places]) if any(new) else NO_INDICES
-        return (
-            columns[places],
-            rows,
-            [cell for cell, is_new in zip(cells, new, strict=True) if is_new],
-        )
+        return np.array(columns, np.int32).take(places), rows, list(compress(cells, new))
 
 
 def lay_out(

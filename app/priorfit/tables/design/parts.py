@@ -3,11 +3,11 @@
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from priorfit.core.arrays import Indices
 from priorfit.core.lazy import cached_property
 from priorfit.tables.labels import Labels, sort_labels
 from priorfit.tables.terms import Factor, Term
@@ -88,12 +88,12 @@ class Part:
         return replace(self, cells=tuple(ordered))
 
 
-def cells_in(categories: Sequence[Labels]) -> tuple[list[Cell], Indices]:
+def cells_in(categories: Sequence[Labels]) -> tuple[list[Cell], NDArray[np.integer[Any]]]:
     """The combinations of labels that occur, and each row's place among them."""
     cells: list[Cell] = [(level,) for level in categories[0].levels]
-    places = categories[0].codes.astype(np.intp)
+    places: NDArray[np.integer[Any]] = categories[0].codes
     for levels, codes in categories[1:]:
-        pairs, places = np.unique(places * len(levels) + codes, return_inverse=True)
+        pairs, places = np.unique(places.astype(np.intp) * len(levels) + codes, return_inverse=True)
         cells = [
             (*cells[pair // len(levels)], levels[pair % len(levels)]) for pair in pairs.tolist()
         ]

@@ -27,7 +27,7 @@ def power(values: Floats, nodes: Floats) -> Floats:
 
 
 def conversion(source: Floats, target: Floats) -> Floats:
-    """For each variable, column k spells power k on the `target` nodes in powers on the `source`."""
+    """By variable, column k spells power k on the `target` nodes in powers on the `source`."""
     variables, degree = source.shape
     found = np.zeros((variables, degree + 1, degree + 1), source.dtype)
     found[:, 0, 0] = 1
