@@ -12,6 +12,7 @@ from priorfit.core.compiled import helper, strict_helper
 BLOCK = 256
 
 Four = tuple[float, float, float, float]
+Places = tuple[int, int, int, int]
 # The lines, the first line, the first place along them, and the two centres.
 Block = tuple[Floats, int, int, Floats, Floats]
 
@@ -23,26 +24,27 @@ def _gap(cell: float, center: float) -> float:
 
 
 @helper
-def _line(block: Block, line: int) -> tuple[Floats, float]:
-    """A line and its centre. Past the end, the last one again."""
-    lines, first, start, of_line, _ = block
-    line = min(line, len(of_line) - 1)
-    return lines[first + line, start:], of_line[line]
+def _four_lines(block: Block, line: int, apart: int) -> tuple[Places, Four]:
+    """The numbers and centres of four lines. Past the end, the last one comes again."""
+    first, of_line = block[1], block[3]
+    last = len(of_line) - 1
+    b, c, d = min(line + apart, last), min(line + 2 * apart, last), min(line + 3 * apart, last)
+    places = first + line, first + b, first + c, first + d
+    return places, (of_line[line], of_line[b], of_line[c], of_line[d])
 
 
 @helper
 def add_dots(block: Block, vector: Floats, sums: Floats) -> None:
     """Add each line's product with `vector` to that line's sum."""
-    of_place, apart = block[4], (len(sums) + 3) // 4
+    lines, _, start, _, of_place = block
+    apart = (len(sums) + 3) // 4
     for line in range(apart):
-        (a, at_a), (b, at_b) = _line(block, line), _line(block, line + apart)
-        (c, at_c), (d, at_d) = _line(block, line + 2 * apart), _line(block, line + 3 * apart)
+        (a, b, c, d), centers = _four_lines(block, line, apart)
         found = (0.0, 0.0, 0.0, 0.0)
         for at in range(len(vector)):
-            here = of_place[at]
-            gaps = _gap(a[at], here + at_a), _gap(b[at], here + at_b)
-            more = _gap(c[at], here + at_c), _gap(d[at], here + at_d)
-            found = _plus(found, vector[at], (gaps[0], gaps[1], more[0], more[1]))
+            place = np.uintp(start + at)  # unsigned, or Numba checks it for a negative index
+            cells = lines[a, place], lines[b, place], lines[c, place], lines[d, place]
+            found = _plus(found, vector[at], _gaps(cells, centers, of_place[at]))
         for part in range(4):
             if line + part * apart < len(sums):
                 sums[line + part * apart] += found[part]
@@ -50,26 +52,33 @@ def add_dots(block: Block, vector: Floats, sums: Floats) -> None:
 
 @helper
 def add_picked(block: Block, vector: Floats, used: Indices, sums: Floats) -> None:
-    """`add_dots` for a vector that is zero but at `used`."""
+    """`add_dots` over rows, for a vector that is zero but at `used`."""
+    lines, first, _, _, of_place = block
     for line in range(len(sums)):
-        cells, center = _line(block, line)
         for at in used:
-            sums[line] += _gap(cells[at], center + block[4][at]) * vector[at]
+            sums[line] += _gap(lines[first + line, at], of_place[at]) * vector[at]
 
 
 @helper
 def add_lines(block: Block, multiples: Floats, total: Floats) -> None:
     """Add each line, times its multiple, to `total`."""
-    of_place, apart = block[4], (len(multiples) + 3) // 4
+    lines, _, start, _, of_place = block
+    apart = (len(multiples) + 3) // 4
     for line in range(apart):
-        (a, at_a), (b, at_b) = _line(block, line), _line(block, line + apart)
-        (c, at_c), (d, at_d) = _line(block, line + 2 * apart), _line(block, line + 3 * apart)
+        (a, b, c, d), centers = _four_lines(block, line, apart)
         by_a, by_b = multiples[line], _or_zero(multiples, line + apart)
         by_c, by_d = _or_zero(multiples, line + 2 * apart), _or_zero(multiples, line + 3 * apart)
         for at in range(len(total) if by_a or by_b or by_c or by_d else 0):
-            here = of_place[at]
-            first = by_a * _gap(a[at], here + at_a) + by_b * _gap(b[at], here + at_b)
-            total[at] += first + by_c * _gap(c[at], here + at_c) + by_d * _gap(d[at], here + at_d)
+            place = np.uintp(start + at)
+            cells = lines[a, place], lines[b, place], lines[c, place], lines[d, place]
+            gaps = _gaps(cells, centers, of_place[at])
+            total[at] += by_a * gaps[0] + by_b * gaps[1] + by_c * gaps[2] + by_d * gaps[3]
+
+
+@helper
+def _gaps(cells: Four, centers: Four, more: float) -> Four:
+    a, b = _gap(cells[0], centers[0] + more), _gap(cells[1], centers[1] + more)
+    return a, b, _gap(cells[2], centers[2] + more), _gap(cells[3], centers[3] + more)
 
 
 @helper

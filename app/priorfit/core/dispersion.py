@@ -43,9 +43,11 @@ def most_likely(score: Score, earlier: Sequence[float], guess: float) -> float:
         return score(at) + (float(past(at)) if past else 0)
 
     low, high = LOG_SHAPES[[0, -1]].tolist()
-    for ends in np.clip(np.log(guess) + np.array([[-0.5, 0.5], [-99, 99]]), low, high).tolist():
-        if total(ends[0]) > 0 > total(ends[1]):
-            return float(np.exp(brentq(total, *ends, xtol=1e-11)))
+    for start, end in np.clip(
+        np.log(guess) + np.array([[-0.5, 0.5], [-99, 99]]), low, high
+    ).tolist():
+        if total(start) > 0 > total(end):
+            return float(np.exp(brentq(total, start, end, xtol=1e-11)))
     return float(np.exp(low if total(low) <= 0 else high))
 
 

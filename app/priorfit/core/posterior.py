@@ -18,7 +18,7 @@ from priorfit.core.penalty import Penalty
 from priorfit.core.quadratic import Bowl
 from priorfit.core.tilted import Tilted
 
-TOLERANCE = 1e-3  # in standard deviations
+TOLERANCE, CIRCLING = 1e-3, 0.25  # in standard deviations
 MOST_SWEEPS = 300
 RARE = 0.00135  # three standard deviations
 
@@ -112,9 +112,11 @@ class _Sites:
             total = rest.precision + wanted
             shifts = np.abs(mean - step[sited]) / np.sqrt(variance)
             error = max(shifts.max(), np.abs(total * variances[self.has_site] - 1).max() / 2)
-            if error < TOLERANCE * (1 if sweep < MOST_SWEEPS // 2 else 20):
+            # Between two modes the sites can circle for ever; ever smaller steps find the middle.
+            if error < (TOLERANCE if sweep < MOST_SWEEPS - 1 else CIRCLING):
                 return factor, step, cavity, tilted
             damping = min(damping * 1.1, 0.9) if error < last_error else max(damping * 0.6, 0.1)
+            damping = damping if sweep < MOST_SWEEPS // 2 else min(damping, 3 / sweep)
             precision[sited] += damping * (wanted - precision[sited])
             pull[sited] += damping * (mean * total - rest.pull - pull[sited])
             last_error = error
