@@ -18,29 +18,33 @@ SWEEPS = 6
 SMALL_PIVOT = 1e-10
 
 
-def minimize_block(
-    block: Floats, force: Floats, point: Floats, edges: Floats, slack: Floats
-) -> Floats:
-    """Descend from `point` until no coordinate's violation is above its `slack`."""
-    point, force = point.copy(), force.copy()
-    _sweep(block, force, point, edges, SWEEPS)
-    inside = (edges[2] < point) & (point < edges[3]) & ((point != edges[0]) | (edges[1] == 0))
-    face = np.flatnonzero(inside)
-    factor, members = np.empty_like(block), np.empty(len(point), dtype=np.intp)
-    count = len(face)
-    upper, failed = lapack.dpotrf(block.take(face, axis=0).take(face, axis=1).T, clean=False)
-    if not failed and (upper.diagonal() ** 2 > SMALL_PIVOT * block.diagonal()[face]).all():
-        factor[:count, :count], members[:count] = upper.T, face
-    else:
+class Descent:
+    """It keeps its factor between runs, so a path of lasso weights costs little more than one."""
+
+    def __init__(self, block: Floats, force: Floats, point: Floats, edges: Floats) -> None:
+        self.block, self.force, self.point = block, force, point
+        self.factor, self.members = np.empty_like(block), np.empty(len(point), dtype=np.intp)
+        _sweep(block, force, point, edges, SWEEPS)
+        inside = (edges[2] < point) & (point < edges[3]) & ((point != edges[0]) | (edges[1] == 0))
+        face = np.flatnonzero(inside)
+        self.count = count = len(face)
+        upper, failed = lapack.dpotrf(block.take(face, axis=0).take(face, axis=1).T, clean=False)
+        if not failed and (upper.diagonal() ** 2 > SMALL_PIVOT * block.diagonal()[face]).all():
+            self.factor[:count, :count], self.members[:count] = upper.T, face
+            return
         # Dependent columns go back to their corners, so that the face stays a basis.
         cornered_last = face[np.argsort(edges[1, face] > 0, kind="stable")]
-        count = _factor_independent(block, cornered_last, factor, members)
-        spare = np.setdiff1d(face[edges[1, face] > 0], members[:count])
+        self.count = _factor_independent(block, cornered_last, self.factor, self.members)
+        spare = np.setdiff1d(face[edges[1, face] > 0], self.members[: self.count])
         back = np.clip(edges[0, spare], edges[2, spare], edges[3, spare])
         force -= (back - point[spare]) @ block[spare]
         point[spare] = back
-    _descend(block, force, point, edges, slack, factor, members, count)
-    return point
+
+    def run(self, edges: Floats, slack: Floats) -> bool:
+        """Descend until no coordinate's violation is above its `slack`, and say if that came."""
+        state = self.block, self.force, self.point, edges, slack, self.factor, self.members
+        self.count, arrived = _descend(*state, self.count)
+        return arrived
 
 
 @helper
@@ -177,7 +181,7 @@ def _descend(
     factor: Floats,
     members: Indices,
     count: int,
-) -> None:
+) -> tuple[int, bool]:
     size, sides = len(point), np.sign(point - edges[0])
     for _ in range(100 + 10 * size):
         before = point.copy()
@@ -192,12 +196,13 @@ def _descend(
             excess[members[place]] = 0
         entered = _admit(block, excess, factor, members, count)
         if entered == 0:
-            return
+            return count, True
         for place in range(count, count + entered):
             at = members[place]
             rising = excess[at] > 0 if point[at] == edges[0, at] else point[at] > edges[0, at]
             sides[at] = 1.0 if rising else -1.0
         count += entered
+    return count, False
 
 
 @helper

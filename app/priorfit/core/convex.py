@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from priorfit.core.active_set import minimize_block, violations
+from priorfit.core.active_set import Descent, violations
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.factors import Factor, factorize
 from priorfit.core.failures import NotConverged, Unidentified
@@ -46,20 +46,37 @@ class Minimum:
         return np.maximum(freedom, 0)
 
 
+class Conditions:
+    """The optimality test. Each coordinate is judged in its own column's units."""
+
+    def __init__(self, bowl: Bowl, penalty: Penalty) -> None:
+        self.bowl, self.penalty = bowl, penalty
+        self.edges = np.array([penalty.loc, penalty.lasso / 2, penalty.lower, penalty.upper])
+        curvature = bowl.diagonal + penalty.ridge
+        self._allowed = TOLERANCE * np.sqrt(curvature * bowl.quadratic.value) + 1e-300
+
+    def at(self, point: Floats) -> tuple[Floats, Floats, Floats]:
+        """The force, the violation allowed, and the violation as a multiple of that."""
+        bowl, ridge, sizes = self.bowl, self.penalty.ridge, np.abs(point)
+        force = bowl.basis.pull(bowl.at(point)[1]) - ridge * (point - self.penalty.loc)
+        slack = self._allowed + ROUNDING * (bowl.bulk * (sizes @ bowl.bulk) + ridge * sizes)
+        return force, slack, violations(force, point, self.edges) / slack
+
+    def descent(self, working: Indices, force: Floats, point: Floats) -> Descent:
+        block = self.bowl.gram.block(working)
+        block.flat[:: len(working) + 1] += self.penalty.ridge[working]
+        return Descent(block, force[working], point[working], self.edges.take(working, axis=1))
+
+
 def minimize_convex(bowl: Bowl, penalty: Penalty, start: Floats) -> Minimum:
-    """Stops on the optimality conditions, each in its own column's units."""
     point, factor = penalty.clip(start), None
-    edges = np.array([penalty.loc, penalty.lasso / 2, penalty.lower, penalty.upper])
-    allowed = TOLERANCE * np.sqrt((bowl.diagonal + penalty.ridge) * bowl.quadratic.value) + 1e-300
+    conditions = Conditions(bowl, penalty)
     kinks = np.count_nonzero(penalty.kinked)
     # With few corners, whole Newton steps keep a diagonal tail cheap and raw powers accurate.
     by_newton = 10 * kinks < len(point) or (kinks <= 12 and len(bowl.basis.tangled) > 0)
     for attempt in range(MOST_ROUNDS):
         deviance, slope = bowl.at(point)
-        force = bowl.basis.pull(slope) - penalty.ridge * (point - penalty.loc)
-        sizes = np.abs(point)
-        slack = allowed + ROUNDING * (bowl.bulk * (sizes @ bowl.bulk) + penalty.ridge * sizes)
-        excess = violations(force, point, edges) / slack
+        force, slack, excess = conditions.at(point)
         if attempt and np.abs(excess).max() <= 1:
             return Minimum(bowl, penalty, point, deviance, factor)
         if by_newton and (attempt < NEWTON_ROUNDS or not kinks):
@@ -68,12 +85,10 @@ def minimize_convex(bowl: Bowl, penalty: Penalty, start: Floats) -> Minimum:
                 continue
             by_newton = False
         working = _working_set(penalty, point, excess)
-        block = bowl.gram.block(working)
-        block.flat[:: len(working) + 1] += penalty.ridge[working]
+        descent = conditions.descent(working, force, point)
+        descent.run(conditions.edges.take(working, axis=1), slack[working] / 2)
         point = point.copy()
-        point[working] = minimize_block(
-            block, force[working], point[working], edges.take(working, axis=1), slack[working] / 2
-        )
+        point[working] = descent.point
     raise NotConverged(np.flatnonzero(~(np.abs(excess) <= 1)))
 
 

@@ -43,8 +43,8 @@ class Matrix:
         return 1 + int(self.dense.shape[1]) + len(self.codes)
 
     def take(self, rows: slice | Indices) -> "Matrix":
-        values = None if self.values is None else self.values[:, rows].copy()
-        codes = self.codes[:, rows].copy()
+        values = None if self.values is None else np.ascontiguousarray(self.values[:, rows])
+        codes = np.ascontiguousarray(self.codes[:, rows])
         return Matrix(self.dense[rows], self.center, codes, values, self.size, self.tail)
 
     def shares(self) -> list[slice]:

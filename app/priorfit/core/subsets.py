@@ -34,8 +34,9 @@ def best_subset(problem: Problem, fit: Fit, quick: bool) -> tuple[Mask, bool]:
     if smooth and problem.likelihood.family.quadratic:
         squares = _squares(fit, options)
         members, objective = local_search(squares, rules, members)
-        budget = SQUARES_NODES * min(1, SQUARES_OPTIONS / len(options)) ** 6.5
-        budget = budget * QUICK_SHARE if quick else max(budget, 3 * (len(options) <= 1_000))
+        budget = SQUARES_NODES * min(1, SQUARES_OPTIONS / len(options)) ** 8
+        # The root and one leaf prove a subset whose members all stand well clear of the noise.
+        budget = budget * QUICK_SHARE if quick else max(budget, 1.5 * (len(options) <= 1_000))
         members, proved = branch_and_bound(squares.relax, rules, members, objective, budget)
     else:
         members, proved = _search_by_refitting(

@@ -9,6 +9,8 @@ from priorfit.core.estimate import estimate
 from priorfit.core.failures import NoAnswer
 from priorfit.core.families import Family
 from priorfit.core.folds import Folds
+from priorfit.core.lasso_path import LassoPath, is_lasso
+from priorfit.core.likelihood import Likelihood
 from priorfit.core.newton import Fit
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Quadratic
@@ -91,7 +93,7 @@ class _Validator:
     def __init__(self, problem: Problem, folds: Folds, scorer: Family) -> None:
         self.problem, self.folds, self.scorer = problem, folds, scorer
         self.failure = NoAnswer()
-        self._warm: dict[int, tuple[Problem, Fit | None]] = {}
+        self._warm: dict[int, _Path] = {}
         if problem.likelihood.family.quadratic:
             _ = problem.opening  # before the threads that all need it
 
@@ -113,44 +115,58 @@ class _Validator:
 
     def _score(self, fold: int, grid: Floats) -> Floats:
         held_out = self.problem.likelihood.take(np.flatnonzero(self.folds.labels == fold))
-        if fold in self._warm:
-            training, fit = self._warm[fold]
-        else:
-            weights = self.problem.likelihood.weights * self.folds.training(fold)
-            likelihood = replace(self.problem.likelihood, weights=weights)
-            remainder = None
-            if likelihood.family.quadratic and not (self.folds.ordered or likelihood.wide):
-                whole = self.problem.opening
-                remainder = _remainder(whole, held_out.expand(whole.point))
-            training, fit = (
-                replace(self.problem, likelihood=likelihood, given=remainder, lenient=True),
-                None,
-            )
-        thetas, fit = self._path(training, grid, fit)
+        path = self._warm.get(fold) or _Path(self._training(fold, held_out))
         if len(self.folds.sizes) <= FOLDS_KEPT_WARM:
-            self._warm[fold] = training, fit
-        totals = np.zeros(len(grid))
+            self._warm[fold] = path
+        thetas, totals = path.thetas(grid), np.zeros(len(grid))
+        self.failure = path.failure or self.failure
         for rows, chunk in held_out.matrix.chunks(slice(0, held_out.matrix.rows)):
             eta = chunk.times(thetas).T + (0 if held_out.offset is None else held_out.offset[rows])
             deviance = self.scorer.deviance(held_out.target[rows], held_out.anchor[rows], eta)
             totals += deviance @ held_out.weights[rows]
         return totals
 
-    def _path(self, training: Problem, grid: Floats, fit: Fit | None) -> tuple[Floats, Fit | None]:
-        """θ at each strength; NaN from the first that has no answer."""
+    def _training(self, fold: int, held_out: Likelihood) -> Problem:
+        weights = self.problem.likelihood.weights * self.folds.training(fold)
+        likelihood, remainder = replace(self.problem.likelihood, weights=weights), None
+        if likelihood.family.quadratic and not (self.folds.ordered or likelihood.wide):
+            whole = self.problem.opening
+            remainder = _remainder(whole, held_out.expand(whole.point))
+        return replace(self.problem, likelihood=likelihood, given=remainder, lenient=True)
+
+
+class _Path:
+    """One fold's fits at falling strengths, each starting from the one before."""
+
+    def __init__(self, training: Problem) -> None:
+        self.training = training
+        self.failure: NoAnswer | None = None
+        self._fit: Fit | None = None
+        self._lasso: LassoPath | None = None
+
+    def thetas(self, grid: Floats) -> Floats:
+        """A column for each strength; NaN from the first that has no answer."""
+        training = self.training
         thetas = np.full((training.likelihood.matrix.size, len(grid)), np.nan)
         if (level := training.likelihood.one_class_level()) is not None:
             thetas[0], thetas[1:] = level, 0
-            return thetas, None
+            return thetas
         try:
             if len(grid) > 1 and is_ridge(training) and not training.likelihood.wide:
-                return RidgePath(training, grid).thetas, None
+                return RidgePath(training, grid).thetas
+            if len(grid) > 1 and is_lasso(training):
+                self._lasso = self._lasso or LassoPath(training, grid[0])
             for place, strength in enumerate(grid.tolist()):
-                fit = estimate(training, Goal(strength, quick=len(grid) > 1), fit)
-                thetas[:, place] = fit.theta
+                thetas[:, place] = self._theta(Goal(strength, quick=len(grid) > 1))
         except NoAnswer as failure:
             failure.in_fold, self.failure = True, failure
-        return thetas, fit
+        return thetas
+
+    def _theta(self, goal: Goal) -> Floats:
+        if self._lasso:
+            return self._lasso.theta(goal.searched)
+        self._fit = estimate(self.training, goal, self._fit)
+        return self._fit.theta
 
 
 def _remainder(whole: Quadratic, part: Quadratic) -> Quadratic | None:
