@@ -67,9 +67,7 @@ class QueryText(Text):
 
     def numbers(self) -> Floats:
         if listed := [row for row, cell in enumerate(self.cells()) if "," in cell]:
-            detail = (
-                "a comma is unclear here. Write a decimal point, or repeat the name for a row."
-            )
+            detail = "a comma is unclear here. Write a decimal point, or repeat the name for a row."
             raise BadCells("ambiguous_number", listed, detail)
         return super().numbers()
 
