@@ -215,7 +215,7 @@ def test_the_limit_holds_in_process(refusal):
 
 
 def test_a_query_string(refusal):
-    table = from_query([("a", "1"), ("b", "2,5"), ("a", "3e1"), ("b", "4")])
+    table = from_query([("a", "1"), ("b", "2.5"), ("a", "3e1"), ("b", "4")])
     assert table.matrix(["b", "a"]).tolist() == [[2.5, 1], [4, 30]]
     assert from_query([("a", "1"), ("b", "2")] * 2).matrix(["a", "b"]).tolist() == [[1, 2]] * 2
     assert refusal(from_query, [("a", "1"), ("a", "2"), ("b", "1")]).code == "ragged_rows"

@@ -81,6 +81,12 @@ def products(matrix: Matrix, weights: Floats, vector: Floats, with_gram: bool) -
     return total_rows(matrix, Outcomes(Gaussian(), zeros, zeros, weights), -vector, with_gram)
 
 
+def column_sums(matrix: Matrix, weights: Floats, values: Floats) -> Floats:
+    """Zᵀ W `values`."""
+    outcomes = Outcomes(Gaussian(), values, values, weights)
+    return total_rows(matrix, outcomes, np.zeros(matrix.size), with_gram=False).slope
+
+
 def _symmetric(panel: Floats, diagonal: Floats) -> StoredGram:
     head = panel.shape[1]
     square = panel[:head]

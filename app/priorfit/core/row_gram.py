@@ -8,7 +8,7 @@ from priorfit.core.basis import Basis
 from priorfit.core.gram import StoredGram
 from priorfit.core.lazy import cached_property
 from priorfit.core.matrix import Matrix
-from priorfit.core.passes import products
+from priorfit.core.passes import column_sums, products
 
 
 class RowGram:
@@ -24,6 +24,7 @@ class RowGram:
         self._known = NO_INDICES
         self._known_rows = np.empty((0, np.count_nonzero(weights)))
         self._known_block = np.empty((0, 0))
+        self._gathered: dict[int, Floats] = {}
         self._pattern: Floats = np.empty(0)
         self._spectrum: tuple[Floats, Floats, Floats] | None = None
 
@@ -48,14 +49,24 @@ class RowGram:
         if self._source is not None:
             plain, basis = self._source
             return basis.pull(plain.times(basis.apply(vector)))
-        if not vector.any():
+        if not len(used := np.flatnonzero(vector)):
             return np.zeros_like(vector)
-        return products(self.matrix, self.weights, vector, with_gram=False).slope
+        if len(used) > self.matrix.rows:
+            return products(self.matrix, self.weights, vector, with_gram=False).slope
+        return column_sums(self.matrix, self.weights, vector[used] @ self._columns(used))
+
+    def _columns(self, wanted: Indices) -> Floats:
+        """A sparse fit's few columns are kept, as gathering one misses the cache at every row."""
+        if not 0 < len(wanted) <= self.matrix.rows:
+            return self.matrix.columns(wanted)
+        if new := [column for column in wanted.tolist() if column not in self._gathered]:
+            self._gathered.update(zip(new, self.matrix.columns(np.array(new)), strict=True))
+        return np.array([self._gathered[column] for column in wanted.tolist()])
 
     def rows(self, wanted: Indices) -> Floats:
         """A with A Aᵀ = `block(wanted)`: a row for each column, and a column for each row."""
         if self._source is None:
-            counted, columns = self.weights > 0, self.matrix.columns(wanted)
+            counted, columns = self.weights > 0, self._columns(wanted)
             if not counted.all():
                 columns = columns.compress(counted, axis=1)
             columns *= np.sqrt(self.weights[counted])
