@@ -106,6 +106,8 @@ def test_a_prior_is_shown_in_both_spellings():
         (STORES | {"y": [2, 0, 6, 0, 2, 5]}, POISSON, "separation", ["store[b]"]),
         (A | {"id": ["p", "q", "r", "s"]}, {}, "not_a_feature", ["y ~ . - id"]),
         (A | {"intercept": [1, 0, 0, 1]}, {}, "name_clash", ["intercept"]),
+        (A, {"prior": {"scale": 1}}, "invalid_option", ["needs a `type`", "laplace"]),
+        (A, {"prior": {"type": "normal", "sd": 1}}, "invalid_option", ["prior.sd", "scale"]),
         (A, {"cv": {"folds": 9}}, "too_few_rows", ["9 folds"]),
         (A, {"candidates": [{}, {"formula": "x ~ y"}]}, "bad_formula", ["left side"]),
         (
@@ -125,7 +127,9 @@ def test_refusals_name_the_cause(data, options, code, words):
 
 def test_degenerate_data_give_nulls_and_reasons():
     assert "constant_column" in codes(fit(A | {"c": [0.1] * 4}, prior=RIDGE))
-    assert fit({"x": [1, 2, 3], "y": [0.1] * 3})["metrics"]["r_squared"] is None
+    level = fit({"x": [1, 2, 3], "y": [0.1] * 3})
+    assert level["metrics"]["r_squared"] is None
+    assert "constant_target" in codes(level)
     saturated = fit({"x": [1, 2], "y": [3, 7]}, prior="flat")
     assert (saturated["noise_sd"], saturated["coefficients"]["x"]["lower"]) == (None, None)
     assert codes(saturated) == ["exact_fit"]

@@ -63,6 +63,12 @@ class Fit:
             replace(problem, likelihood=likelihood) if likelihood.family.has_shape else problem
         ).null
 
+    @property
+    def varies(self) -> bool:
+        """Whether the intercept leaves anything. Outside the Gaussian family it leaves rounding."""
+        exact = self.position.likelihood.family.quadratic
+        return bool(self.null.value > (0 if exact else 1e-13 * self.null.gram.first[0]))
+
 
 def descend(
     problem: Problem, solve: Solver, at: Position, before: Solution | None, quick: bool = False

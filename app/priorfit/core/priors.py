@@ -5,7 +5,7 @@ and words the strength that was applied. Nothing else asks which class a prior h
 """
 
 import math
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -217,6 +217,9 @@ def _expand_bare_type(value: Any) -> Any:
 AnyPrior = Annotated[
     Flat | Normal | Laplace | ElasticNet | StudentT | L0, Field(discriminator="type")
 ]
+PRIORS: dict[str, type[BasePrior]] = {
+    prior().type: prior for prior in get_args(get_args(AnyPrior)[0])
+}
 PriorType = Literal["flat", "normal", "laplace", "elastic_net", "student_t", "l0"]
 Prior = Annotated[
     AnyPrior, BeforeValidator(_expand_bare_type, json_schema_input_type=AnyPrior | PriorType)

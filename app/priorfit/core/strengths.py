@@ -95,7 +95,7 @@ def settle(
     search = _Search(problem, goal, bowl, start)
     tolerance = ROUGH if goal.quick else tolerance
     at, tailed = search.first_guess(before), problem.stack.tail_df.any()
-    if tailed and not before:
+    if tailed and not (before or goal.quick):
         search.point = search_modes(bowl, search.penalty(at)[1], start)
     for _ in range(MODE_CHANGES):
         tunes = search.seeks_noise or problem.stack.evidence.any()

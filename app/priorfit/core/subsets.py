@@ -15,7 +15,6 @@ from priorfit.core.subset_search import Rules, Squares, branch_and_bound, local_
 # Node budgets. Proofs get out of reach quickly past these numbers of options, so the budget falls.
 SQUARES_NODES, SQUARES_OPTIONS = 40_000, 50
 REFIT_NODES, REFIT_OPTIONS = 3_000, 20
-QUICK_SHARE = 0.003
 
 
 def best_subset(problem: Problem, fit: Fit, quick: bool) -> tuple[Mask, bool]:
@@ -36,7 +35,7 @@ def best_subset(problem: Problem, fit: Fit, quick: bool) -> tuple[Mask, bool]:
         members, objective = local_search(squares, rules, members)
         budget = SQUARES_NODES * min(1, SQUARES_OPTIONS / len(options)) ** 8
         # The root and one leaf prove a subset whose members all stand well clear of the noise.
-        budget = budget * QUICK_SHARE if quick else max(budget, 1.5 * (len(options) <= 1_000))
+        budget = 0 if quick else max(budget, 1.5 * (len(options) <= 1_000))
         members, proved = branch_and_bound(squares.relax, rules, members, objective, budget)
     else:
         members, proved = _search_by_refitting(

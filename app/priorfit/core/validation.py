@@ -82,11 +82,12 @@ def _plan_path(problem: Problem) -> tuple[float, float, int]:
     )
     searched = stack.searched & ~problem.held
     top = float(tops[searched].max(initial=0)) or 1.0
+    # A saturated or non-Gaussian fit gets costly as it fills in, so its path starts out shorter.
+    cheap = problem.likelihood.family.quadratic and len(units) <= problem.likelihood.rows
     if sparse[searched].all():
-        # A wide or non-Gaussian fit gets costly as it fills in, so its path starts out shorter.
-        cheap = problem.likelihood.family.quadratic and len(units) <= problem.likelihood.rows
         return top, 10 ** (-1 / 12), FIRST_POINTS if cheap else FIRST_POINTS // 2
-    return top, 10 ** (-1 / 8 if subset[searched].all() else -1 / 5), FIRST_POINTS
+    count = FIRST_POINTS if cheap or not stack.tail_df.any() else FIRST_POINTS // 2
+    return top, 10 ** (-1 / 8 if subset[searched].all() else -1 / 5), count
 
 
 class _Validator:

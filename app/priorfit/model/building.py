@@ -96,13 +96,11 @@ def _estimates(design: Design, fit: Fit, theta: Floats) -> Floats:
 def _metrics(fit: Fit) -> dict[str, float | None]:
     solution, null = fit.solution, fit.null
     deviance = solution.minimum.deviance
-    # Outside the Gaussian family a perfect null fit leaves rounding, and not zero.
-    rounding = 0 if fit.position.likelihood.family.quadratic else 1e-13 * null.gram.first[0]
     return {
         "objective": finite(solution.objective),
         "deviance": deviance,
-        "null_deviance": null.value if null.value > rounding else 0.0,
-        "r_squared": finite(1 - deviance / null.value) if null.value > rounding else None,
+        "null_deviance": null.value if fit.varies else 0.0,
+        "r_squared": finite(1 - deviance / null.value) if fit.varies else None,
         "effective_parameters": solution.effective,
     }
 

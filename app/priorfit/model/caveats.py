@@ -45,6 +45,11 @@ def fit_caveats(
             "The model passes through every row, so the estimated noise and the intervals' widths "
             "are zero. Look for a feature that is made from the target, or state `noise_sd`.",
         )
+    if not fit.varies:
+        detail = (
+            "The intercept and offset alone fit the target exactly, so there is no `r_squared`."
+        )
+        yield caveat("constant_target", detail)
     if wanted and solution.noise is not None and spread is None:
         detail = "The posterior did not converge, so there are no intervals. Try normal priors."
         yield caveat("no_intervals", detail)

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import ErrorDetails
 
+from priorfit.core.priors import PRIORS
 from priorfit.errors import MAX_FAULTS, Fault, InvalidInput
 
 ROUTE_NAMES = frozenset({"compare", "export", "fit", "predict", "preview", "update"})
 LONGEST_QUOTE = 80
+_IDENTIFIER = r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"
 
 
 class Schema(BaseModel):
@@ -21,9 +24,7 @@ def _refuse_route_name(name: str) -> str:
     return name
 
 
-Identifier = Annotated[
-    str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"), AfterValidator(_refuse_route_name)
-]
+Identifier = Annotated[str, Field(pattern=_IDENTIFIER), AfterValidator(_refuse_route_name)]
 Level = Annotated[float, Field(gt=0, lt=1, description="The probability of each interval.")]
 
 Options = TypeVar("Options", bound=BaseModel)
@@ -37,13 +38,32 @@ def parse_options(schema: type[Options], given: Mapping[str, Any]) -> Options:
         faults = []
         for item in error.errors(include_url=False, include_input=False)[:MAX_FAULTS]:
             path = _path_in(given, item["loc"], missing=item["type"] == "missing")
-            message = item["msg"].removeprefix("Value error, ")[: 4 * LONGEST_QUOTE]
-            if item["type"] == "extra_forbidden":
-                message = "unknown option" if len(path) == 1 else "not a field of this object"
-                message += f"; the options are {_names(schema)}" if len(path) == 1 else ""
+            message = _message(item, schema if len(path) == 1 else None)
             detail = f"`{'.'.join(path)}`: {message}" if path else message
             faults.append(Fault(detail=f"{detail}.", pointer=pointer(*path)))
         raise InvalidInput("invalid_option", faults[0]["detail"], faults) from None
+
+
+def _message(item: ErrorDetails, top: type[BaseModel] | None) -> str:
+    """Pydantic's words, but for those that speak of its own machinery."""
+    context = item.get("ctx", {})
+    match item["type"]:
+        case "extra_forbidden" if top:
+            return f"unknown option; the options are {_names(top)}"
+        case "extra_forbidden" if prior := PRIORS.get(str(item["loc"][-2])):
+            return f"not a field of this prior, whose fields are {_names(prior)}"
+        case "extra_forbidden":
+            return "not a field of this object"
+        case "union_tag_not_found" | "union_tag_invalid":
+            return f"a prior needs a `type`, one of {', '.join(PRIORS)}"
+        case "model_type" | "model_attributes_type":
+            return "it should be an object"
+        case "greater_than_equal" | "less_than_equal":
+            side, limit = ("least", context["ge"]) if "ge" in context else ("most", context["le"])
+            return f"it should be at {side} {limit:.16g}"
+        case "string_pattern_mismatch" if context["pattern"] == _IDENTIFIER:
+            return "use up to 64 letters, digits, _, . or -, and start with a letter or a digit"
+    return item["msg"].removeprefix("Value error, ")[: 4 * LONGEST_QUOTE]
 
 
 def pointer(*path: str) -> str:
