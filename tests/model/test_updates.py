@@ -222,3 +222,18 @@ def test_a_dispersion_that_starts_at_zero_can_rise():
     assert updated["dispersion"] == pytest.approx(
         fit({"y": first + later}, **options)["dispersion"], rel=0.1
     )
+
+
+@pytest.mark.parametrize("slopes", ["time:store", "poly(time, 3):store"])
+@pytest.mark.parametrize("priors", [{}, {"intercept": {"type": "normal", "scale": 1e60}}])
+def test_a_slope_for_each_store_on_timestamps(slopes, priors):
+    data = history(0, rows=200)
+    options = {"formula": f"y ~ store + {slopes}", "prior": "flat"}
+    near_zero = data | {"time": data["time"] - 1.7e9}
+    expected = priorfit.fit(near_zero, **options).predict(near_zero)
+    if priors:
+        data = data | {"time": near_zero["time"] + 1e4}
+    model = priorfit.fit(rows_of(data, slice(20)), priors=priors, **options)
+    model.update(rows_of(data, slice(20, None)))
+    for name in ("prediction", "upper"):
+        assert_allclose(model.predict(data)[name], expected[name], rtol=1e-8)

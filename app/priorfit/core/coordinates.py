@@ -42,7 +42,9 @@ def choose_coordinates(moments: Gram, structure: Structure, stack: Stack) -> Coo
     variances = squares - means**2
     centred = bool(stack.loose[0])
     shift = means.copy() if centred else structure.to_user.lift.copy()
-    shift[0], shift[1 + structure.dense :] = 0, 0
+    shift[0] = 0
+    if centred:
+        shift[1 + structure.dense :] = 0  # centring a category would fill in its diagonal block
     powers = np.maximum(squares - shift * (2 * means - shift), 0)
     tangled, block = structure.to_user.tangled, structure.from_user.block
     lift, mixed = -shift, np.zeros(len(means), dtype=bool)

@@ -42,6 +42,7 @@ class Divisor(NamedTuple):
 
     column: int
     lower: int
+    sign: int
     powers: tuple[list[int], list[int], list[int]]  # the variables, and their powers in each
 
 
@@ -122,7 +123,8 @@ class Layout:
             other = self.parts[at]
             pairs = zip(other.baselines, part.baselines, strict=True)
             aligned = other.categories == part.categories and other.omitted is None
-            return aligned and all(theirs in (None, own) for theirs, own in pairs)
+            implied = part.flat and len(part.categories) == 1 and not other.powers
+            return aligned and (implied or all(theirs in (None, own) for theirs, own in pairs))
 
         return {
             at: [(places[key], lows) for key, lows in part.divisors()]
@@ -161,9 +163,17 @@ class Layout:
             highs = [high for _, high in part.powers]
             for parent, lows in self.parents[at]:
                 for column, cell in enumerate(part.cells, self.starts[at]):
-                    lower = 0 if parent is None else self.column(parent, cell)
-                    terms.append(Divisor(column, lower, (variables, lows, highs)))
+                    for lower, sign in self._spell(parent, cell):
+                        terms.append(Divisor(column, lower, sign, (variables, lows, highs)))
         return terms
+
+    def _spell(self, part: int | None, cell: Cell) -> list[tuple[int, int]]:
+        """A cell in signed columns. A baseline has none: it is the ones less the other levels."""
+        if part is None:
+            return [(0, 1)]
+        if cell in self.parts[part].place_of:
+            return [(self.column(part, cell), 1)]
+        return [(0, 1), *((other, -1) for other in range(self.starts[part], self.starts[part + 1]))]
 
     def column(self, part: int, cell: Cell) -> int:
         return self.starts[part] + self.parts[part].place_of[cell]
@@ -177,9 +187,9 @@ class Layout:
         block = np.zeros((len(self.tangled), len(self.tangled)), center.dtype)
         place = dict(zip(self.tangled.tolist(), range(len(self.tangled)), strict=True))
         shares = conversion(source, target)
-        for column, lower, powers in self.expansion:
+        for column, lower, sign, powers in self.expansion:
             if lower:
-                block[place[lower], place[column]] = shares[powers].prod()
+                block[place[lower], place[column]] = sign * shares[powers].prod()
             else:
                 lift[column] += shares[powers].prod()
         return Basis(lift, self.tangled, block)
@@ -187,7 +197,7 @@ class Layout:
     def lower_powers(self) -> list[Indices]:
         """For each tangled column, the places among the tangled ones of its divisors."""
         found: dict[int, list[int]] = {column: [] for column in self.tangled.tolist()}
-        for column, lower, _ in self.expansion:
+        for column, lower, _, _ in self.expansion:
             found[column] += [lower] if lower else []
         return [np.searchsorted(self.tangled, sorted(lower)) for lower in found.values()]
 

@@ -36,6 +36,7 @@ class Part:
     cells: tuple[Cell, ...] = ((),)
     baselines: tuple[str | None, ...] = ()  # for each category, a level that has no column
     omitted: Cell | None = None  # a single cell that has no column
+    flat: bool = False  # it is categorical, and its prior is flat
 
     @cached_property
     def powers(self) -> tuple[tuple[Variable, int], ...]:
@@ -150,6 +151,6 @@ def with_levels(
             )
             spans_constant = not powers and not any(baselines)
             omitted = found[0] if spans_constant and intercept else None
-            part = replace(part, baselines=baselines, omitted=omitted)
+            part = replace(part, baselines=baselines, omitted=omitted, flat=True)
             intercept = intercept or spans_constant
         yield part.with_cells(found)
