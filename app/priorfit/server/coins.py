@@ -24,6 +24,7 @@ from priorfit.server.encoding import JSON
 from priorfit.server.idempotency import KEY_PARAMETER
 from priorfit.server.openapi import parameter, query_parameters, refusals
 from priorfit.server.routing import PlainRoute, json_response, media_type
+from priorfit.server.state import state_of
 from priorfit.server.streams import NDJSON, converse, count_stream
 from priorfit.store.tallies import Write
 
@@ -90,7 +91,7 @@ async def compare_coins(request: Request) -> Response:
     """Each coin's chance of being best and its expected loss, with one Thompson draw."""
     query = request.query_params
     ids = parse_options(Arms, {name: query.getlist(name) for name in query}).id
-    coins = await tallies.store_of(request).tallies.get("coin", ids)
+    coins = await state_of(request).store.tallies.get("coin", ids)
     alpha, beta = np.array([coin.shapes for coin in coins]).T
     figures = (await asyncio.to_thread(compare, alpha, beta))._asdict()
     arms = {arm: {name: figures[name][at] for name in figures} for at, arm in enumerate(ids)}

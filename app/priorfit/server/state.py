@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from fastapi import Request
+from starlette.requests import HTTPConnection
 
 from priorfit.server.pool import Pool
 from priorfit.server.settings import Settings
@@ -15,6 +15,6 @@ class State(NamedTuple):
     pool: Pool
 
 
-def state_of(request: Request) -> State:
-    state = request.app.state
+def state_of(connection: HTTPConnection) -> State:
+    state = connection.app.state
     return State(state.settings, state.store, state.pool)

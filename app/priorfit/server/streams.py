@@ -16,8 +16,9 @@ from priorfit.schemas.counts_flips import Flips, read_lines, read_message
 from priorfit.server.coins_write import coin_write
 from priorfit.server.idempotency import claim_of
 from priorfit.server.problems import problem_body
+from priorfit.server.state import state_of
 from priorfit.server.streams_lines import line_batches
-from priorfit.server.tallies import off_loop_if_large, read_query, store_of
+from priorfit.server.tallies import off_loop_if_large, read_query
 from priorfit.store import Claim, Receipt, Store
 from priorfit.store.receipts import key_reused
 from priorfit.store.tallies import Step, Write
@@ -123,7 +124,7 @@ class LineCounter:
 async def count_stream(request: Request) -> bytes:
     """Count an NDJSON body to its end, and give the reply."""
     options = read_query(CoinOptions, request)
-    store = store_of(request)
+    store = state_of(request).store
     claim = await claim_of(request, NDJSON.encode()) if options.id else None
     counter = LineCounter(_sink(store, options), options, claim, await store.receipts.find(claim))
     batches = line_batches(request.stream(), request.app.state.settings.max_line_bytes)
@@ -150,7 +151,7 @@ async def converse(socket: WebSocket) -> None:
             await socket.send_text(json.dumps(problem_body(error)))
             await socket.close(POLICY_VIOLATION, error.code)
             return
-        sink = _sink(store_of(socket), options)
+        sink = _sink(state_of(socket).store, options)
         while (message := await socket.receive())["type"] == "websocket.receive":
             content = message.get("bytes") or (message.get("text") or "").encode()
             await socket.send_text(await _answer(sink, options, content))

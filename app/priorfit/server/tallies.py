@@ -18,7 +18,7 @@ from priorfit.server.idempotency import claim_of
 from priorfit.server.openapi import parameter, schema_of
 from priorfit.server.options import gather_options
 from priorfit.server.routing import media_type, query_pairs, read_body
-from priorfit.store import Store
+from priorfit.server.state import state_of
 from priorfit.store.tallies import Kind, Write
 from priorfit.store.tally import Tally, add
 
@@ -30,11 +30,6 @@ Options = dict[str, Any]
 MAX_JSON_BYTES = 16 * 2**20
 # So many bytes of JSON, or lines of a stream, take under a millisecond or two to read.
 PARSED_INLINE = 1000
-
-
-def store_of(connection: HTTPConnection) -> Store:
-    store: Store = connection.app.state.store
-    return store
 
 
 async def update_from_json(
@@ -57,7 +52,7 @@ async def update_from_json(
         reply = await asyncio.to_thread(lambda: write.answer(add(None, write.addition, {})))
     else:
         write = write._replace(claim=await claim_of(request, body))
-        reply = (await store_of(request).tallies.add(kind, tally_id, write)).reply
+        reply = (await state_of(request).store.tallies.add(kind, tally_id, write)).reply
     return Response(reply, media_type=JSON)
 
 
@@ -72,19 +67,19 @@ def read_query(schema: type[Parsed], connection: HTTPConnection) -> Parsed:
 async def find(request: Request, kind: Kind) -> tuple[str, Tally]:
     """The ID in the path, and its tally."""
     tally_id = request.path_params["id"]
-    [tally] = await store_of(request).tallies.get(kind, [tally_id])
+    [tally] = await state_of(request).store.tallies.get(kind, [tally_id])
     return tally_id, tally
 
 
 async def delete(request: Request, kind: Kind) -> Response:
-    await store_of(request).tallies.delete(kind, request.path_params["id"])
+    await state_of(request).store.tallies.delete(kind, request.path_params["id"])
     return Response(status_code=204)
 
 
 async def list_page(request: Request, kind: Kind) -> tuple[list[tuple[str, Tally]], str | None]:
     """The page that the query asks for, and the ID after which the next one starts."""
     page = read_query(Page, request)
-    found = await store_of(request).tallies.page(kind, page.after, page.limit + 1)
+    found = await state_of(request).store.tallies.page(kind, page.after, page.limit + 1)
     return found[: page.limit], found[-2][0] if len(found) > page.limit else None
 
 

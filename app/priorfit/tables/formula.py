@@ -13,7 +13,7 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Literal
 
 from priorfit.errors import InvalidInput, TooLarge, bad_option
@@ -51,11 +51,6 @@ def parse_formula(text: str, columns: Sequence[str], limits: Limits = DEFAULT_LI
     """Parse `text`, in which `.` stands for `columns` without the response and the offsets."""
     if len(text) > MAX_LENGTH:
         raise _too_large(limits)
-    return _parse(text, tuple(columns), limits)
-
-
-@lru_cache(maxsize=8)
-def _parse(text: str, columns: tuple[str, ...], limits: Limits) -> Formula:
     formula = _Parser(text, columns, limits).formula()
     if formula.offsets:
         # An offset may follow the dot that must leave its column out.
