@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from priorfit.core.active_set import Descent, violations
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.factors import Factor, factorize
 from priorfit.core.failures import NotConverged, Unidentified
+from priorfit.core.kernels.active_set import Descent, violations
 from priorfit.core.lazy import cached_property
 from priorfit.core.penalty import Penalty
 from priorfit.core.quadratic import Bowl

@@ -12,6 +12,7 @@ from scipy import special
 
 from priorfit.core import dispersion
 from priorfit.core.arrays import Floats, Mask
+from priorfit.core.kernels.elementary import exp, expm1, log1p
 from priorfit.core.quantiles import count_interval
 
 # exp stays finite, and so does its square.
@@ -138,11 +139,11 @@ class Binomial(Family):
     @staticmethod
     def rows(target: Any, anchor: Any, eta: Any, shape: float) -> Rows:
         # Written in the odds of the less likely outcome, which neither overflow nor round to 1.
-        odds = np.exp(-np.abs(eta))
+        odds = exp(-np.abs(eta))
         likely = 1 / (1 + odds)
         unlikely = odds * likely
         surprise = 0.5 + np.copysign(0.5, eta) - target
-        deviance = 2 * (anchor + np.log(1 + odds) + surprise * eta)
+        deviance = 2 * (anchor + log1p(odds) + surprise * eta)
         variance = likely * unlikely
         return deviance, np.copysign(unlikely, eta) - surprise, variance, variance
 
@@ -180,7 +181,7 @@ class Counts(Family):
 class Poisson(Counts):
     @staticmethod
     def rows(target: Any, anchor: Any, eta: Any, shape: float) -> Rows:
-        mean = np.exp(np.minimum(eta, LARGEST_ETA))
+        mean = exp(np.minimum(eta, LARGEST_ETA))
         residual = target - mean
         return 2 * (target * (anchor - eta) - residual), residual, mean, mean
 
@@ -200,10 +201,10 @@ class NegativeBinomial(Counts):
 
     @staticmethod
     def rows(target: Any, anchor: Any, eta: Any, shape: float) -> Rows:
-        mean = np.exp(np.minimum(eta, LARGEST_ETA))
+        mean = exp(np.minimum(eta, LARGEST_ETA))
         inflation, observed = 1 + shape * mean, 1 + shape * target
         slope, information = (target - mean) / inflation, mean / inflation
-        log_ratio = np.log1p(shape * target) - np.log1p(shape * mean)
+        log_ratio = log1p(shape * target) - log1p(shape * mean)
         deviance = 2 * (target * (anchor - eta) - observed / shape * log_ratio)
         return deviance, slope, information * observed / inflation, information
 
@@ -230,7 +231,7 @@ class Gamma(Family):
     @staticmethod
     def rows(target: Any, anchor: Any, eta: Any, shape: float) -> Rows:
         log_ratio = np.minimum(anchor - eta, LARGEST_ETA)
-        excess = np.expm1(log_ratio)
+        excess = expm1(log_ratio)
         return 2 * (excess - log_ratio), excess, excess + 1, 1.0
 
     def interval(self, curve: Curve, noise: float) -> tuple[Floats, Floats]:

@@ -85,7 +85,9 @@ class Likelihood:
         A `gram` that is given stands in for the curvature. `expected` takes Fisher's information.
         """
         outcomes = Outcomes(self.family, self.target, self.anchor, self.weights, self.offset)
-        found = total_rows(self.matrix, outcomes, theta, gram is None and not self.wide, expected)
+        found = total_rows(
+            self.matrix, outcomes, theta, gram is None and not self.wide, expected, self.wide
+        )
         own = gram or found.gram or RowGram(self.matrix, found.curvatures)
         quadratic = Quadratic(theta, max(found.deviance, 0.0), found.slope, own, found.pearson)
         if not self.past:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorfit.core.arrays import Floats, Indices
-from priorfit.core.scan import scan
+from priorfit.core.kernels.scan import scan
 from priorfit.core.threads import spans
 
 CELLS_IN_CACHE = 200_000
@@ -47,9 +47,9 @@ class Matrix:
         codes = np.ascontiguousarray(self.codes[:, rows])
         return Matrix(self.dense[rows], self.center, codes, values, self.size, self.tail)
 
-    def shares(self) -> list[slice]:
+    def shares(self, results: int = 0) -> list[slice]:
         """The rows, split between threads."""
-        return spans(self.rows, self.rows * (self.width + 8))
+        return spans(self.rows, self.rows * (self.width + 8), results)
 
     def chunks(self, share: slice) -> Iterator[tuple[slice, "Matrix"]]:
         """Centred pieces of a modest size, so that the table is never copied whole."""

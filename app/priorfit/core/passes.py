@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from priorfit.core.arrays import Floats
-from priorfit.core.compiled import row_function
 from priorfit.core.families import Family, Gaussian
 from priorfit.core.gram import StoredGram
+from priorfit.core.kernels.blocks import BLOCK
+from priorfit.core.kernels.sweep import ZEROS, on_blocks, sweep
+from priorfit.core.kernels.tiles import empty_tile
 from priorfit.core.matrix import Matrix
-from priorfit.core.sweep import sweep
 from priorfit.core.threads import in_parallel
 
 # Up to this many columns the sweep's own products stay in cache, and are quicker than BLAS.
@@ -35,43 +36,60 @@ class Totals(NamedTuple):
 
 
 def total_rows(
-    matrix: Matrix, outcomes: Outcomes, theta: Floats, with_gram: bool, expected: bool = False
+    matrix: Matrix,
+    outcomes: Outcomes,
+    theta: Floats,
+    with_gram: bool,
+    expected: bool = False,
+    by_rows: bool = False,
 ) -> Totals:
     """The deviance at θ with its derivatives. `expected` takes Fisher's information."""
-    family, dense = outcomes.family, matrix.dense
-    by_row = not dense.flags.f_contiguous
-    by_blas = with_gram and dense.shape[1] > TILED_COLUMNS and not len(matrix.codes)
-    curvatures, function = np.empty(matrix.rows), row_function(family.rows)
+    family, dense, size = outcomes.family, matrix.dense, matrix.size
+    by_row, width = not dense.flags.f_contiguous, dense.shape[1]
+    by_blas = with_gram and width > TILED_COLUMNS and not len(matrix.codes)
+    height = 4 * (width // 4 + 1) if with_gram and not by_blas else 0
+    curvatures = np.empty(matrix.rows if by_blas or by_rows else 0)
     inputs = (
-        np.ascontiguousarray(dense) if by_row else dense.T,
-        by_row,
-        np.zeros(dense.shape[1]) if matrix.center is None else matrix.center.copy(),
-        matrix.codes,
-        _NO_TABLE if matrix.values is None else matrix.values,
-        np.append(theta, 0.0),
+        on_blocks(family.rows).address,
+        family.shape,
+        expected,
         outcomes.target,
         outcomes.anchor,
         outcomes.weights,
         _NO_VECTOR if outcomes.offset is None else outcomes.offset,
+        np.ascontiguousarray(dense) if by_row else dense.T,
+        by_row,
+        np.zeros(width) if matrix.center is None else matrix.center.copy(),
+        matrix.codes,
+        _NO_TABLE if matrix.values is None else matrix.values,
+        np.concatenate([theta, [0.0]]),
+        theta[1 : 1 + width].nonzero()[0],
+        np.arange(width),
     )
+    shape = (size + 1, size - matrix.tail) if with_gram else (0, 0)
 
     def total_share(share: slice) -> list[Floats]:
-        slope, diagonal = np.zeros(matrix.size + 1), np.zeros(matrix.size)
-        panel = np.zeros((matrix.size, matrix.size - matrix.tail)) if with_gram else _NO_TABLE
-        outputs = slope, curvatures, _NO_TABLE if by_blas else panel, diagonal
-        sums = sweep(function, family.shape, expected, *inputs, share.start, share.stop, *outputs)
+        slope, diagonal, panel = np.zeros(size + 1), np.zeros(size + 1), np.zeros(shape)
+        scratch, square = (
+            (np.zeros((ZEROS + 1, BLOCK)), empty_tile(height)),
+            np.zeros((height, height)),
+        )
+        outputs = slope, curvatures, square, panel, diagonal
+        sums = sweep(*inputs, share.start, share.stop, *scratch, *outputs)
+        if height:
+            panel[: 1 + width, : 1 + width] = square[: 1 + width, : 1 + width]
         for rows, chunk in matrix.chunks(share) if by_blas else ():
             roots = np.sqrt(curvatures[rows])[:, None]
             scaled = np.hstack([roots, chunk.dense * roots])
-            panel += scaled.T @ scaled
+            panel[:-1] += scaled.T @ scaled
         return [np.array(sums), slope, panel, diagonal]
 
-    found, *others = in_parallel(total_share, matrix.shares())
+    found, *others = in_parallel(total_share, matrix.shares(size + shape[0] * shape[1]))
     for other in others:
         for total, part in zip(found, other, strict=True):
             total += part
     (deviance, pearson), slope, panel, diagonal = found
-    gram = _symmetric(panel, diagonal) if with_gram else None
+    gram = _symmetric(panel[:-1], diagonal[:-1]) if with_gram else None
     return Totals(float(deviance), float(pearson), slope[:-1], curvatures, gram)
 
 

@@ -5,10 +5,11 @@ NumPy and SciPy each bring an OpenBLAS whose thread pools fight; one thread apie
 
 import os
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,7 +21,8 @@ Result = TypeVar("Result")
 
 _AVAILABLE = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
 CORES = min(_AVAILABLE or 1, 8)
-CELLS_WORTH_A_THREAD = 400_000
+CELLS_WORTH_A_SHARE = 400_000
+SHARES_A_CORE = 6
 
 _state = threading.local()
 _callers_lock = threading.Lock()
@@ -44,14 +46,45 @@ def numerics() -> Iterator[None]:
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`map`, on all cores. Inside another such call the cores are taken, so it is a plain loop."""
-    if len(items) < 2 or _is_worker():
+    if len(items) < 2 or CORES < 2 or _is_worker():
         return [work(item) for item in items]
-    return list(_pool(os.getpid()).map(work, items))
+    results: dict[int, Result] = {}
+    waiting = deque(enumerate(items))
+
+    def drain() -> None:
+        _state.worker = True
+        try:
+            while taken := _next(waiting):
+                results[taken[0]] = work(taken[1])
+        finally:
+            _state.worker = False
+            waiting.clear()
+
+    # The caller works too, so that a helper that is slow to wake holds nothing up.
+    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(len(items), CORES) - 1)]
+    try:
+        drain()
+    finally:
+        for helper in helpers:
+            if not helper.cancel():
+                helper.result()
+    return [results[place] for place in range(len(items))]
 
 
-def spans(rows: int, cells: int) -> list[slice]:
-    """The rows in a share for each core, or in one if the job is too small to share."""
-    count = 1 if _is_worker() else max(1, min(CORES, rows, cells // CELLS_WORTH_A_THREAD))
+def _next(waiting: deque[Item]) -> Item | None:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
+
+
+def spans(rows: int, cells: int, results: int = 0) -> list[slice]:
+    """The rows in shares for the cores, each of which has `results` numbers of its own to add up.
+
+    Cores are seldom equally fast, so a large job is cut into more shares than there are cores.
+    """
+    most = max(CORES, min(SHARES_A_CORE * CORES, cells // (20 * results + 1)))
+    count = 1 if _is_worker() else max(1, min(most, rows, cells // CELLS_WORTH_A_SHARE))
     return [slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
 
 
@@ -59,15 +92,10 @@ def _is_worker() -> bool:
     return getattr(_state, "worker", False)
 
 
-def _become_worker() -> None:
-    _state.worker = True
-    np.seterr(all="ignore")
-
-
 @cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """Keyed by process, because threads do not survive a fork."""
-    return ThreadPoolExecutor(CORES, "priorfit", _become_worker)
+    return ThreadPoolExecutor(CORES, "priorfit", partial(np.seterr, all="ignore"))
 
 
 @cache

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from priorfit.core.compiled import row_function
 from priorfit.core.families import FAMILIES
-from priorfit.core.scan import scan
+from priorfit.core.kernels.scan import scan
+from priorfit.core.kernels.sweep import on_blocks
 from priorfit.model.export import dump_model
 from priorfit.model.fitting import fit_model
 from priorfit.schemas.fit import FitOptions
@@ -22,4 +22,4 @@ def warm_up() -> None:
     dump_model(fit_model(from_python(table), FitOptions.model_validate(options)))
     scan(np.ones((2, 2)), np.ones(2), np.ones(2))
     for family in FAMILIES.values():
-        row_function(family.rows)
+        on_blocks(family.rows)

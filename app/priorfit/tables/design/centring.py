@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike
 from priorfit.core.arrays import Floats
 from priorfit.core.basis import Basis
 from priorfit.core.coordinates import Structure
+from priorfit.core.kernels.scan import scan
 from priorfit.core.lazy import cached_property
 from priorfit.core.matrix import Matrix
-from priorfit.core.scan import scan
 from priorfit.errors import TooLarge
 from priorfit.limits import Limits
 from priorfit.tables.design.inputs import Inputs

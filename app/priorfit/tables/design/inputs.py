@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices, Mask
+from priorfit.core.kernels.scan import Scan, scan
 from priorfit.core.lazy import cached_property
-from priorfit.core.scan import Scan, scan
 from priorfit.errors import InvalidInput
 from priorfit.tables.design.parts import Variable
 from priorfit.tables.labels import Labels

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.linalg import lapack
 
 from priorfit.core.arrays import Floats, Indices
-from priorfit.core.compiled import COUNT, helper, kernel, reads, writes
+from priorfit.core.kernels.compiled import COUNT, PLACES, helper, kernel, reads, writes
 
 SWEEPS = 6
 SMALL_PIVOT = 1e-10
@@ -24,6 +24,7 @@ class Descent:
     def __init__(self, block: Floats, force: Floats, point: Floats, edges: Floats) -> None:
         self.block, self.force, self.point = block, force, point
         self.factor, self.members = np.empty_like(block), np.empty(len(point), dtype=np.intp)
+        self._scratch = np.empty((7, len(point)))
         _sweep(block, force, point, edges, SWEEPS)
         inside = (edges[2] < point) & (point < edges[3]) & ((point != edges[0]) | (edges[1] == 0))
         face = np.flatnonzero(inside)
@@ -43,28 +44,30 @@ class Descent:
     def run(self, edges: Floats, slack: Floats) -> bool:
         """Descend until no coordinate's violation is above its `slack`, and say if that came."""
         state = self.block, self.force, self.point, edges, slack, self.factor, self.members
-        self.count, arrived = _descend(*state, self.count)
+        self.count, arrived = _descend(*state, self.count, self._scratch)
         return arrived
+
+
+def violations(force: Floats, point: Floats, edges: Floats) -> Floats:
+    """The optimality conditions: all zero at the minimum."""
+    found = np.empty(len(point))
+    _fill_violations(force, point, edges, found)
+    return found
 
 
 @helper
 def _violation(force: float, value: float, edges: Floats, at: int) -> float:
     """How steeply the objective falls along a coordinate, signed by the direction; or zero."""
-    corner, weight = edges[0, at], edges[1, at]
-    up = force - (weight if value >= corner else -weight)
-    if up > 0 and value < edges[3, at]:
-        return float(up)
-    down = force + (weight if value <= corner else -weight)
-    return float(down) if down < 0 and value > edges[2, at] else 0.0
+    corner, weight, lower, upper = edges[0, at], edges[1, at], edges[2, at], edges[3, at]
+    up = max(force - (weight if value >= corner else -weight), 0.0)
+    down = min(force + (weight if value <= corner else -weight), 0.0)
+    return (up if value < upper else 0.0) + (down if value > lower else 0.0)
 
 
-@kernel(reads(1), reads(1), reads(2))
-def violations(force: Floats, point: Floats, edges: Floats) -> Floats:
-    """The optimality conditions: all zero at the minimum."""
-    found = np.empty(len(point))
+@kernel(reads(1), reads(1), reads(2), writes(1))
+def _fill_violations(force: Floats, point: Floats, edges: Floats, found: Floats) -> None:
     for at in range(len(point)):
         found[at] = _violation(force[at], point[at], edges, at)
-    return found
 
 
 @helper
@@ -113,7 +116,7 @@ def _append(block: Floats, factor: Floats, members: Indices, count: int, new: in
     return bool(pivot > SMALL_PIVOT * block[new, new])
 
 
-@kernel(reads(2), reads(1, dtype="intp"), writes(2), writes(1, "intp"))
+@kernel(reads(2), PLACES, writes(2), writes(1, "intp"))
 def _factor_independent(block: Floats, columns: Indices, factor: Floats, members: Indices) -> int:
     """Factor the columns in turn, passing over each that depends on those before."""
     count = 0
@@ -123,9 +126,9 @@ def _factor_independent(block: Floats, columns: Indices, factor: Floats, members
 
 
 @helper
-def _remove(factor: Floats, members: Indices, count: int, gone: int) -> None:
+def _remove(factor: Floats, members: Indices, count: int, gone: int, scratch: Floats) -> None:
     """Drop a row, and rotate the rest back to a triangle."""
-    cosines, sines = np.empty(count), np.empty(count)
+    cosines, sines = scratch[0], scratch[1]
     for row in range(gone, count - 1):
         members[row] = members[row + 1]
         old, new = factor[row + 1], factor[row]
@@ -141,11 +144,18 @@ def _remove(factor: Floats, members: Indices, count: int, gone: int) -> None:
 
 @helper
 def _slide(
-    force: Floats, point: Floats, edges: Floats, sides: Floats, factor: Floats, members: Indices
+    force: Floats,
+    point: Floats,
+    edges: Floats,
+    sides: Floats,
+    factor: Floats,
+    members: Indices,
+    scratch: Floats,
 ) -> int:
     """Go to the face's minimum, shedding members that meet an edge. Returns how many stay."""
-    count, step = len(members), np.empty(len(members))
-    left = force - sides * edges[1]
+    count, step, left = len(members), scratch[0], scratch[1]
+    for at in members:
+        left[at] = force[at] - sides[at] * edges[1, at]
     while True:
         for place in range(count):
             step[place] = left[members[place]]
@@ -167,11 +177,21 @@ def _slide(
         if blocked < 0:
             return count
         point[members[blocked]] = stop
-        _remove(factor, members, count, blocked)
+        _remove(factor, members, count, blocked, scratch[2:])
         count -= 1
 
 
-@kernel(reads(2), writes(1), writes(1), reads(2), reads(1), writes(2), writes(1, "intp"), COUNT)
+@kernel(
+    reads(2),
+    writes(1),
+    writes(1),
+    reads(2),
+    reads(1),
+    writes(2),
+    writes(1, "intp"),
+    COUNT,
+    writes(2),
+)
 def _descend(
     block: Floats,
     force: Floats,
@@ -181,17 +201,19 @@ def _descend(
     factor: Floats,
     members: Indices,
     count: int,
+    scratch: Floats,
 ) -> tuple[int, bool]:
-    size, sides = len(point), np.sign(point - edges[0])
+    size, sides, before, excess = len(point), scratch[0], scratch[1], scratch[2]
+    for at in range(size):
+        sides[at], before[at] = np.sign(point[at] - edges[0, at]), point[at]
     for _ in range(100 + 10 * size):
-        before = point.copy()
-        count = _slide(force, point, edges, sides, factor, members[:count])
+        count = _slide(force, point, edges, sides, factor, members[:count], scratch[3:])
         for at in range(size):
             if point[at] != before[at]:
                 _subtract(force, point[at] - before[at], block[at], size)
-        excess = np.empty(size)
+                before[at] = point[at]
         for at in range(size):
-            excess[at] = _violation(force[at], point[at], edges, at) / slack[at]
+            excess[at] = abs(_violation(force[at], point[at], edges, at)) / slack[at]
         for place in range(count):
             excess[members[place]] = 0
         entered = _admit(block, excess, factor, members, count)
@@ -199,7 +221,7 @@ def _descend(
             return count, True
         for place in range(count, count + entered):
             at = members[place]
-            rising = excess[at] > 0 if point[at] == edges[0, at] else point[at] > edges[0, at]
+            rising = force[at] > 0 if point[at] == edges[0, at] else point[at] > edges[0, at]
             sides[at] = 1.0 if rising else -1.0
         count += entered
     return count, False
@@ -208,15 +230,15 @@ def _descend(
 @helper
 def _admit(block: Floats, excess: Floats, factor: Floats, members: Indices, count: int) -> int:
     """Add the worst violators to the face. A dependent column must enter alone."""
-    waiting, entered = np.abs(excess), 0
+    entered = 0
     while entered < 16:
         worst = 0
-        for at in range(len(waiting)):
-            worst = at if waiting[at] > waiting[worst] else worst
-        if not waiting[worst] > 1:
+        for at in range(len(excess)):
+            worst = at if excess[at] > excess[worst] else worst
+        if not excess[worst] > 1:
             break
         if not _append(block, factor, members, count + entered, worst):
             return max(entered, 1)
-        waiting[worst] = 0
+        excess[worst] = 0
         entered += 1
     return entered

@@ -1,0 +1,1 @@
+"""The loops that NumPy cannot do in one pass, compiled by Numba."""

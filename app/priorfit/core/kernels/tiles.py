@@ -1,0 +1,60 @@
+"""The products of a block's columns with each other, by way of a tile that stays in the cache."""
+
+import numpy as np
+
+from priorfit.core.arrays import Floats, Indices
+from priorfit.core.kernels.blocks import BLOCK, Block, gap, plus
+from priorfit.core.kernels.compiled import helper
+from priorfit.core.kernels.instructions import LANES, transpose
+
+
+def empty_tile(height: int) -> Floats:
+    """Lines that start on a cache line, and are padded so that they do not share its sets."""
+    stride = BLOCK + LANES
+    buffer = np.zeros(height * stride + LANES)
+    skip = -(buffer.__array_interface__["data"][0] // 8) % LANES
+    return buffer[skip : skip + height * stride].reshape(height, stride)
+
+
+@helper
+def fill_tile(block: Block, by_row: bool, columns: Indices, weights: Floats, tile: Floats) -> None:
+    """A line of the tile for the ones and for each column, times the roots of the rows' weights."""
+    lines, first, start, of_line, of_place, _ = block
+    roots, count, width = tile[0], len(weights), lines.shape[1]
+    for row in range(count):
+        roots[row] = np.sqrt(weights[row])
+    if not by_row:
+        for place in range(len(columns)):
+            filled, cells = tile[1 + place], lines[columns[place], start:]
+            for row in range(count):
+                filled[row] = gap(cells[row], of_line[columns[place]]) * roots[row]
+    elif len(columns) < width or min(width, count) < LANES:
+        for row in range(count):
+            cells = lines[first + row]
+            for place in range(len(columns)):
+                at = np.uintp(columns[place])
+                tile[1 + place, row] = gap(cells[at], of_place[at]) * roots[row]
+    else:
+        for row in range(0, count, LANES):
+            for column in range(0, width, LANES):
+                # The last squares overlap the ones before, so as not to pass the edge.
+                top, left = min(row, count - LANES), min(column, width - LANES)
+                transpose(lines[first + top :], of_place, left, roots[top:], tile[1:], top)
+
+
+@helper
+def add_products(tile: Floats, count: int, square: Floats) -> None:
+    """The lower triangle, four columns by four, with all sixteen sums held in registers."""
+    for top in range(0, len(tile), 4):
+        t0, t1, t2, t3 = tile[top], tile[top + 1], tile[top + 2], tile[top + 3]
+        for left in range(0, top + 1, 4):
+            l0, l1, l2, l3 = tile[left], tile[left + 1], tile[left + 2], tile[left + 3]
+            a = b = c = d = (0.0, 0.0, 0.0, 0.0)
+            for row in range(count):
+                others = l0[row], l1[row], l2[row], l3[row]
+                a, b = plus(a, t0[row], others), plus(b, t1[row], others)
+                c, d = plus(c, t2[row], others), plus(d, t3[row], others)
+            sums = a, b, c, d
+            for down in range(4):
+                for across in range(4):
+                    square[np.uintp(top + down), np.uintp(left + across)] += sums[down][across]
