@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from priorfit.core.arrays import NO_INDICES, Floats, Indices
+from priorfit.core.lazy import cached_property
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Basis:
     """The matrix B = I + N, where N is `lift` in its first row and `block` among `tangled`.
 
@@ -18,9 +19,20 @@ class Basis:
     tangled: Indices = field(default_factory=lambda: NO_INDICES)
     block: Floats = field(default_factory=lambda: np.empty((0, 0)))
 
+    @cached_property
+    def is_identity(self) -> bool:
+        return not (len(self.tangled) or np.count_nonzero(self.lift))
+
+    @cached_property
+    def absolute(self) -> "Basis":
+        """The same change were none of its parts to cancel, which is how errors pass through it."""
+        return self if self.is_identity else Basis(abs(self.lift), self.tangled, abs(self.block))
+
     def apply(self, point: Floats) -> Floats:
         """B point: coefficients of Z B as coefficients of Z."""
         moved = point.copy()
+        if self.is_identity:
+            return moved
         moved[0] += self.lift @ point
         if len(self.tangled):
             moved[self.tangled] += self.block @ point[self.tangled]
@@ -28,6 +40,8 @@ class Basis:
 
     def pull(self, slope: Floats) -> Floats:
         """Bᵀ slope: products with the columns of Z as products with those of Z B."""
+        if self.is_identity:
+            return slope.copy()
         pulled: Floats = slope + np.multiply.outer(self.lift[: len(slope)], slope[0])
         if len(self.tangled):
             pulled[self.tangled] += self.block.T @ slope[self.tangled]

@@ -15,6 +15,9 @@ from priorfit.core.factors import DEPENDENT
 from priorfit.core.penalty import Stack
 from priorfit.core.row_gram import Gram
 
+# Columns whose squared means are below this share of their variances gain nothing by centring.
+NEARLY_CENTRED = 0.1
+
 
 @dataclass(frozen=True)
 class Structure:
@@ -45,6 +48,8 @@ def choose_coordinates(moments: Gram, structure: Structure, stack: Stack) -> Coo
     shift[0] = 0
     if centred:
         shift[1 + structure.dense :] = 0  # centring a category would fill in its diagonal block
+    if stack.flat[0] and centred and (shift**2 <= NEARLY_CENTRED * variances).all():
+        shift[:] = 0
     powers = np.maximum(squares - shift * (2 * means - shift), 0)
     tangled, block = structure.to_user.tangled, structure.from_user.block
     lift, mixed = -shift, np.zeros(len(means), dtype=bool)

@@ -6,6 +6,7 @@ import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.basis import Basis
+from priorfit.core.kernels.squares import picked
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,33 +37,38 @@ class StoredGram:
             product[head:] += self.tail * vector[head:]
         return product
 
+    def estimate(self, vector: Floats) -> tuple[Floats, None]:
+        return self.times(vector), None
+
     def block(self, wanted: Indices) -> Floats:
         """A fresh square of some sorted rows and columns."""
         head = self.panel.shape[1]
         if len(wanted) == head == len(self.panel):
             return self.panel.copy()
         cut = int(np.searchsorted(wanted, head))
-        left = self.panel.take(wanted, axis=0).take(wanted[:cut], axis=1)
+        left = picked(np.ascontiguousarray(self.panel), wanted, wanted[:cut])
         if cut == len(wanted):
             return left
         return np.hstack([left, np.vstack([left[cut:].T, np.diag(self.tail[wanted[cut:] - head])])])
 
-    def crossed(self, wanted: Indices) -> Floats:
-        """Some whole rows."""
+    def crossed(self, wanted: Indices, among: Indices) -> Floats:
+        """The cells in some rows and columns."""
         head = self.panel.shape[1]
         if not len(self.tail):
-            return self.panel[wanted]
+            return picked(np.ascontiguousarray(self.panel), wanted, among)
         rows, in_head = np.zeros((len(wanted), len(self.panel))), wanted < head
         rows[in_head] = self.panel[:, wanted[in_head]].T
         rows[~in_head, :head] = self.panel[wanted[~in_head]]
         rows[~in_head, wanted[~in_head]] = self.tail[wanted[~in_head] - head]
-        return rows
+        return rows.take(among, axis=1)
 
     def square(self) -> Floats:
         return self.block(np.arange(len(self.panel)))
 
     def through(self, basis: Basis) -> "StoredGram":
         """Bᵀ G B, for a basis that leaves the tail alone."""
+        if basis.is_identity:
+            return self
         return StoredGram(np.ascontiguousarray(basis.pull(basis.pull(self.panel).T).T), self.tail)
 
     def plus(self, other: "StoredGram", weight: float = 1.0) -> "StoredGram":

@@ -2,14 +2,12 @@
 
 import numpy as np
 
-from priorfit.core.arrays import Floats, Indices
-from priorfit.core.convex import MOST_ROUNDS, Conditions
+from priorfit.core.arrays import Floats
+from priorfit.core.conditions import Conditions
+from priorfit.core.convex import MOST_ROUNDS
 from priorfit.core.failures import NotConverged
 from priorfit.core.problem import Problem
-
-ALL_COLUMNS = 300
-# A column joins the working set once its force is this share of what would move it.
-WITHIN_REACH = 0.75
+from priorfit.core.working_set import WorkingSet
 
 
 def is_lasso(problem: Problem) -> bool:
@@ -27,32 +25,13 @@ class LassoPath:
         self.conditions, self.basis = Conditions(problem.bowl, penalty), problem.coordinates.basis
         self.per_strength = stack.searched * stack.lasso * units / 2
         self.fixed = ~stack.searched * penalty.lasso / 2
-        self.point = penalty.clip(problem.start)
-        self.working: Indices = np.arange(len(units) if len(units) <= ALL_COLUMNS else 1)
-        self._restart(*self.conditions.at(self.point))
+        self.working = WorkingSet(self.conditions, penalty.clip(problem.start))
 
     def theta(self, strength: float) -> Floats:
-        edges = self.conditions.edges
-        edges[1] = self.fixed + strength * self.per_strength
+        self.conditions.edges[1] = self.fixed + strength * self.per_strength
         for _ in range(MOST_ROUNDS):
-            arrived = self.descent.run(edges.take(self.working, axis=1), self.slack)
-            self.point[self.working] = self.descent.point
-            if arrived and len(self.working) == len(self.point):
-                return self.basis.apply(self.point)
-            force, slack, excess = self.conditions.at(self.point)
-            if np.abs(excess).max() <= 1:
-                return self.basis.apply(self.point)
-            self._restart(force, slack, excess)
+            point = self.working.point
+            if (self.working.descend() and self.working.is_whole) or self.conditions.hold(point):
+                return self.basis.apply(point)
+            self.working = WorkingSet(self.conditions, point)
         raise NotConverged
-
-    def _restart(self, force: Floats, slack: Floats, excess: Floats) -> None:
-        if len(self.working) < len(self.point):
-            penalty, weights = self.conditions.penalty, self.conditions.edges[1]
-            near = (
-                (excess != 0)
-                | (np.abs(force) >= WITHIN_REACH * weights)
-                | (self.point != penalty.loc)
-            )
-            self.working = np.flatnonzero(near & penalty.movable)
-        self.slack = slack[self.working] / 2
-        self.descent = self.conditions.descent(self.working, force, self.point)

@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorfit.core.arrays import Floats, Indices
-from priorfit.core.kernels.scan import scan
+from priorfit.core.kernels.scan import Scan, scan
+from priorfit.core.kernels.sketch import Sketch
+from priorfit.core.lazy import cached_property
 from priorfit.core.threads import spans
 
 CELLS_IN_CACHE = 200_000
 
 
-@dataclass(slots=True)
+@dataclass
 class Matrix:
     """Its columns are ones, then `dense` − `center`, then those of each categorical term.
 
@@ -27,7 +29,7 @@ class Matrix:
     values: Floats | None  # at the codes; None where all are 1
     size: int
     tail: int = 0
-    surveyed: tuple[Floats, Floats] | None = None  # the dense columns' `moments` at unit weights
+    surveyed: Scan | None = None  # the dense columns' scan about `center`, at unit weights
 
     @classmethod
     def of(cls, dense: Floats) -> "Matrix":
@@ -41,6 +43,12 @@ class Matrix:
     def width(self) -> int:
         """Cells stored in a row."""
         return 1 + int(self.dense.shape[1]) + len(self.codes)
+
+    @cached_property
+    def sketch(self) -> Sketch:
+        found = self._scan(np.ones(self.rows))
+        center = np.zeros(self.dense.shape[1]) if self.center is None else self.center
+        return Sketch(self.dense, center, np.maximum(found.highest - center, center - found.lowest))
 
     def take(self, rows: slice | Indices) -> "Matrix":
         values = None if self.values is None else np.ascontiguousarray(self.values[:, rows])
@@ -87,10 +95,24 @@ class Matrix:
         count, sums = self.dense.shape[1], self._coded_sums(weights, 1)
         squares = sums.copy() if self.values is None else self._coded_sums(weights, 2)
         sums[0] = squares[0] = weights.sum()
-        center = np.zeros(count) if self.center is None else self.center
-        known = self.surveyed if (weights == 1).all() else None
-        sums[1 : 1 + count], squares[1 : 1 + count] = known or scan(self.dense, weights, center)[2:]
+        sums[1 : 1 + count], squares[1 : 1 + count] = self._scan(weights)[2:]
         return sums, squares
+
+    def estimate_sums(self, values: Floats) -> tuple[Floats, Floats]:
+        """Zᵀ values from the sketch, and the most by which each is out."""
+        end, sums, errors = (
+            1 + self.dense.shape[1],
+            self._coded_sums(values, 1),
+            np.zeros(self.size),
+        )
+        sums[0], (sums[1:end], errors[1:end]) = values.sum(), self.sketch.sums(values)
+        return sums, errors
+
+    def _scan(self, weights: Floats) -> Scan:
+        if self.surveyed and (weights == 1).all():
+            return self.surveyed
+        center = np.zeros(self.dense.shape[1]) if self.center is None else self.center
+        return scan(self.dense, weights, center)
 
     def _coded_sums(self, weights: Floats, power: int) -> Floats:
         sums = np.zeros(self.size + 1, weights.dtype)

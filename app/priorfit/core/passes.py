@@ -8,6 +8,7 @@ from priorfit.core.arrays import Floats
 from priorfit.core.families import Family, Gaussian
 from priorfit.core.gram import StoredGram
 from priorfit.core.kernels.blocks import BLOCK
+from priorfit.core.kernels.squares import symmetrize
 from priorfit.core.kernels.sweep import ZEROS, on_blocks, sweep
 from priorfit.core.kernels.tiles import empty_tile
 from priorfit.core.matrix import Matrix
@@ -76,20 +77,21 @@ def total_rows(
         )
         outputs = slope, curvatures, square, panel, diagonal
         sums = sweep(*inputs, share.start, share.stop, *scratch, *outputs)
-        if height:
-            panel[: 1 + width, : 1 + width] = square[: 1 + width, : 1 + width]
         for rows, chunk in matrix.chunks(share) if by_blas else ():
             roots = np.sqrt(curvatures[rows])[:, None]
             scaled = np.hstack([roots, chunk.dense * roots])
             panel[:-1] += scaled.T @ scaled
-        return [np.array(sums), slope, panel, diagonal]
+        return [np.array(sums), slope, square, panel, diagonal]
 
     found, *others = in_parallel(total_share, matrix.shares(size + shape[0] * shape[1]))
     for other in others:
         for total, part in zip(found, other, strict=True):
             total += part
-    (deviance, pearson), slope, panel, diagonal = found
-    gram = _symmetric(panel[:-1], diagonal[:-1]) if with_gram else None
+    (deviance, pearson), slope, square, panel, diagonal = found
+    gram = None
+    if with_gram:
+        symmetrize(square, np.arange(1 + width if height else 0), diagonal, panel)
+        gram = StoredGram(panel[:-1], diagonal[shape[1] : -1])
     return Totals(float(deviance), float(pearson), slope[:-1], curvatures, gram)
 
 
@@ -99,15 +101,7 @@ def products(matrix: Matrix, weights: Floats, vector: Floats, with_gram: bool) -
     return total_rows(matrix, Outcomes(Gaussian(), zeros, zeros, weights), -vector, with_gram)
 
 
-def column_sums(matrix: Matrix, weights: Floats, values: Floats) -> Floats:
-    """Zᵀ W `values`."""
-    outcomes = Outcomes(Gaussian(), values, values, weights)
+def column_sums(matrix: Matrix, values: Floats) -> Floats:
+    """Zᵀ `values`."""
+    outcomes = Outcomes(Gaussian(), values, values, np.ones(matrix.rows))
     return total_rows(matrix, outcomes, np.zeros(matrix.size), with_gram=False).slope
-
-
-def _symmetric(panel: Floats, diagonal: Floats) -> StoredGram:
-    head = panel.shape[1]
-    square = panel[:head]
-    np.copyto(square, square.T.copy(), where=np.tri(head, k=-1, dtype=bool).T)
-    square.flat[:: head + 1] += diagonal[:head]
-    return StoredGram(panel, diagonal[head:])

@@ -1,6 +1,7 @@
 """The deviance near a point: exact for the Gaussian family, and all that a model keeps of rows."""
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -8,6 +9,12 @@ from priorfit.core.arrays import Floats
 from priorfit.core.basis import Basis
 from priorfit.core.lazy import cached_property
 from priorfit.core.row_gram import Gram
+
+
+class Estimate(NamedTuple):
+    value: float
+    slope: Floats
+    error: Floats | None = None  # the most by which the slope is out; None if it is exact
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +33,16 @@ class Quadratic:
     def at(self, point: Floats) -> tuple[float, Floats]:
         """The value and slope elsewhere."""
         step = point - self.point
-        slope = self.slope - self.gram.times(step)
+        return self._after(step, self.gram.times(step))
+
+    def estimate(self, point: Floats) -> Estimate:
+        """The exact value elsewhere, and the slope to within an error, which may be far quicker."""
+        step = point - self.point
+        change, error = self.gram.estimate(step)
+        return Estimate(*self._after(step, change), error)
+
+    def _after(self, step: Floats, change: Floats) -> tuple[float, Floats]:
+        slope = self.slope - change
         return max(float(self.value - step @ (self.slope + slope)), 0.0), slope
 
     def scatter(self, value: float) -> float:
@@ -66,7 +82,7 @@ class Bowl:
         self.quadratic = quadratic
         self.basis = basis
         # Each solve along a path starts where the last one ended.
-        self._last: tuple[bytes, tuple[float, Floats]] | None = None
+        self._last: tuple[bytes, Estimate] | None = None
 
     @cached_property
     def gram(self) -> Gram:
@@ -79,11 +95,21 @@ class Bowl:
     @cached_property
     def bulk(self) -> Floats:
         """Each column's length were none of its parts to cancel, which sets its rounding error."""
-        absolute = Basis(np.abs(self.basis.lift), self.basis.tangled, np.abs(self.basis.block))
-        return absolute.pull(np.sqrt(np.abs(self.quadratic.gram.diagonal)))
+        return self.basis.absolute.pull(np.sqrt(np.abs(self.quadratic.gram.diagonal)))
 
     def at(self, point: Floats) -> tuple[float, Floats]:
         """The deviance at v, and its slope in θ."""
-        if self._last is None or self._last[0] != point.tobytes():
-            self._last = point.tobytes(), self.quadratic.at(self.basis.apply(point))
-        return self._last[1]
+        found = self._recall(point)
+        if found is None or found.error is not None:
+            found = Estimate(*self.quadratic.at(self.basis.apply(point)))
+            self._last = point.tobytes(), found
+        return found.value, found.slope
+
+    def estimate(self, point: Floats) -> Estimate:
+        if (found := self._recall(point)) is None:
+            found = self.quadratic.estimate(self.basis.apply(point))
+            self._last = point.tobytes(), found
+        return found
+
+    def _recall(self, point: Floats) -> Estimate | None:
+        return self._last[1] if self._last and self._last[0] == point.tobytes() else None

@@ -3,12 +3,14 @@
 import numpy as np
 from scipy.linalg import lapack
 
-from priorfit.core.arrays import NO_INDICES, Floats, Indices
+from priorfit.core.arrays import NO_INDICES, Floats, Indices, enlarged
 from priorfit.core.basis import Basis
 from priorfit.core.gram import StoredGram
 from priorfit.core.lazy import cached_property
-from priorfit.core.matrix import Matrix
+from priorfit.core.matrix import CELLS_IN_CACHE, Matrix
 from priorfit.core.passes import column_sums, products
+
+FIRST_ROOM = 500_000  # cells
 
 
 class RowGram:
@@ -20,11 +22,10 @@ class RowGram:
         self.matrix = matrix
         self.weights = weights
         self._source = source
-        # A path of lasso fits asks for much the same block each time.
-        self._known = NO_INDICES
-        self._known_rows = np.empty((0, np.count_nonzero(weights)))
-        self._known_block = np.empty((0, 0))
-        self._gathered: dict[int, Floats] = {}
+        # Gathering a column misses the cache at every row, so those that were asked for are kept.
+        self._columns, self._places = NO_INDICES, np.full(matrix.size, -1)
+        self._room: Floats = np.empty((0, 0))
+        self._kept = self._room
         self._pattern: Floats = np.empty(0)
         self._spectrum: tuple[Floats, Floats, Floats] | None = None
 
@@ -35,6 +36,14 @@ class RowGram:
     @property
     def diagonal(self) -> Floats:
         return self._moments[1]
+
+    @cached_property
+    def _counted(self) -> Indices:
+        return np.flatnonzero(self.weights)
+
+    @cached_property
+    def _roots(self) -> Floats:
+        return np.sqrt(self.weights[self._counted])
 
     @cached_property
     def _moments(self) -> tuple[Floats, Floats]:
@@ -51,43 +60,66 @@ class RowGram:
             return basis.pull(plain.times(basis.apply(vector)))
         if not len(used := np.flatnonzero(vector)):
             return np.zeros_like(vector)
-        if len(used) > self.matrix.rows:
+        if len(used) > self.matrix.rows or self.matrix.rows > self.matrix.size:
             return products(self.matrix, self.weights, vector, with_gram=False).slope
-        return column_sums(self.matrix, self.weights, vector[used] @ self._columns(used))
+        return column_sums(self.matrix, self._spread(self._fitted(vector, used)))
 
-    def _columns(self, wanted: Indices) -> Floats:
-        """A sparse fit's few columns are kept, as gathering one misses the cache at every row."""
-        if not 0 < len(wanted) <= self.matrix.rows:
-            return self.matrix.columns(wanted)
-        if new := [column for column in wanted.tolist() if column not in self._gathered]:
-            self._gathered.update(zip(new, self.matrix.columns(np.array(new)), strict=True))
-        return np.array([self._gathered[column] for column in wanted.tolist()])
+    def estimate(self, vector: Floats) -> tuple[Floats, Floats | None]:
+        """`times`, and the most by which it is out. It is exact wherever the vector is not zero."""
+        used = np.flatnonzero(vector)
+        if not 0 < len(used) <= self.matrix.rows or self.matrix.dense.size < CELLS_IN_CACHE:
+            return self.times(vector), None
+        fitted = self._fitted(vector, used)
+        product, error = self.matrix.estimate_sums(self._spread(fitted))
+        product[self._columns], error[self._columns] = self._kept @ fitted, 0
+        return product, error
+
+    def _fitted(self, vector: Floats, used: Indices) -> Floats:
+        """Aᵀ vector, for the A of `rows`."""
+        self._keep(used)
+        return vector[self._columns] @ self._kept
+
+    def _spread(self, fitted: Floats) -> Floats:
+        """Weighed once more, and with a place for every row."""
+        spread = np.zeros(self.matrix.rows)
+        spread[self._counted] = self._roots * fitted
+        return spread
 
     def rows(self, wanted: Indices) -> Floats:
         """A with A Aᵀ = `block(wanted)`: a row for each column, and a column for each row."""
         if self._source is None:
-            counted, columns = self.weights > 0, self._columns(wanted)
-            if not counted.all():
-                columns = columns.compress(counted, axis=1)
-            columns *= np.sqrt(self.weights[counted])
+            columns = self.matrix.columns(wanted)
+            if len(self._counted) < self.matrix.rows:
+                columns = columns.take(self._counted, axis=1)
+            columns *= self._roots
             return columns
         plain, basis = self._source
         kept = np.union1d(wanted, [0, *basis.tangled])
-        return basis.among(kept).pull(plain.rows(kept))[np.searchsorted(kept, wanted)]
+        places = plain._keep(kept) if len(kept) <= self.matrix.rows else None
+        rows = plain.rows(kept) if places is None else plain._kept[places]
+        return basis.among(kept).pull(rows)[np.searchsorted(kept, wanted)]
+
+    def _keep(self, wanted: Indices) -> Indices:
+        """Their places among the kept `rows`."""
+        if len(new := wanted[self._places[wanted] < 0]):
+            old, count = len(self._columns), len(self._columns) + len(new)
+            if count > len(self._room):
+                room = min(2 * count + FIRST_ROOM // len(self._counted), self.matrix.size)
+                self._room = enlarged(self._kept, room, len(self._counted))
+            self._room[old:count], self._places[new] = self.rows(new), np.arange(old, count)
+            self._columns, self._kept = np.concatenate([self._columns, new]), self._room[:count]
+        return self._places[wanted]
 
     def block(self, wanted: Indices) -> Floats:
-        if len(new := np.setdiff1d(wanted, self._known, assume_unique=True)):
-            self._learn(new)
-        order = np.argsort(self._known)
-        places = order[np.searchsorted(self._known, wanted, sorter=order)]
-        return self._known_block.take(places, axis=0).take(places, axis=1)
+        places = self._keep(wanted)
+        rows = self._kept[places]
+        return rows @ rows.T
 
-    def _learn(self, new: Indices) -> None:
-        rows = self.rows(new)
-        cross = rows @ self._known_rows.T
-        self._known_block = np.block([[self._known_block, cross.T], [cross, rows @ rows.T]])
-        self._known_rows = np.vstack([self._known_rows, rows])
-        self._known = np.concatenate([self._known, new])
+    def crossed(self, wanted: Indices, among: Indices) -> Floats:
+        others, places = self._keep(among), self._keep(wanted)
+        if 2 * len(others) < len(self._kept):
+            return self._kept[places] @ self._kept[others].T
+        return (self._kept[places] @ self._kept.T).take(others, axis=1)
 
     def whitened(self, wanted: Indices, scales: Floats) -> tuple[Floats, Floats]:
         """W with W Wᵀ = (I + AᵀA)⁻¹, and A W, where A is `rows(wanted)` times `scales`.
@@ -111,15 +143,8 @@ class RowGram:
         gains = (1 + scales[0] ** 2 * values) ** -0.5
         return vectors * gains, rotated * (scales[0] * gains)
 
-    def crossed(self, wanted: Indices) -> Floats:
-        return self._all_rows[wanted] @ self._all_rows.T
-
-    @cached_property
-    def _all_rows(self) -> Floats:
-        return self.rows(np.arange(self.matrix.size))
-
     def through(self, basis: Basis) -> "RowGram":
-        return RowGram(self.matrix, self.weights, (self, basis))
+        return self if basis.is_identity else RowGram(self.matrix, self.weights, (self, basis))
 
     def stored(self) -> StoredGram:
         if self._source is not None:

@@ -54,10 +54,10 @@ def _squares(fit: Fit, options: Indices) -> Squares:
     root = (
         factorize(bowl, minimum.penalty.ridge, others).root() if len(others) else np.empty((0, 0))
     )
-    shared = root.T @ bowl.gram.crossed(others)[:, options] / norms
+    shared = root.T @ bowl.gram.crossed(others, options) / norms
 
     def rows(wanted: Indices) -> Floats:
-        direct = bowl.gram.crossed(options[wanted]).take(options, axis=1) / norms
+        direct = bowl.gram.crossed(options[wanted], options) / norms
         return direct / norms[wanted, None] - shared[:, wanted].T @ shared
 
     members = np.flatnonzero(point[options])

@@ -11,41 +11,64 @@ and `force`, which is minus half the gradient of the smooth part.
 import numpy as np
 from scipy.linalg import lapack
 
-from priorfit.core.arrays import Floats, Indices
+from priorfit.core.arrays import Floats, Indices, enlarged
 from priorfit.core.kernels.compiled import COUNT, PLACES, helper, kernel, reads, writes
+from priorfit.core.kernels.squares import picked
 
 SWEEPS = 6
+MANY_NEWCOMERS = 100  # from which a fresh guess and factor are quicker than updates
 SMALL_PIVOT = 1e-10
 
 
 class Descent:
     """It keeps its factor between runs, so a path of lasso weights costs little more than one."""
 
-    def __init__(self, block: Floats, force: Floats, point: Floats, edges: Floats) -> None:
-        self.block, self.force, self.point = block, force, point
-        self.factor, self.members = np.empty_like(block), np.empty(len(point), dtype=np.intp)
-        self._scratch = np.empty((7, len(point)))
-        _sweep(block, force, point, edges, SWEEPS)
-        inside = (edges[2] < point) & (point < edges[3]) & ((point != edges[0]) | (edges[1] == 0))
-        face = np.flatnonzero(inside)
-        self.count = count = len(face)
-        upper, failed = lapack.dpotrf(block.take(face, axis=0).take(face, axis=1).T, clean=False)
-        if not failed and (upper.diagonal() ** 2 > SMALL_PIVOT * block.diagonal()[face]).all():
-            self.factor[:count, :count], self.members[:count] = upper.T, face
-            return
-        # Dependent columns go back to their corners, so that the face stays a basis.
-        cornered_last = face[np.argsort(edges[1, face] > 0, kind="stable")]
-        self.count = _factor_independent(block, cornered_last, self.factor, self.members)
-        spare = np.setdiff1d(face[edges[1, face] > 0], self.members[: self.count])
-        back = np.clip(edges[0, spare], edges[2, spare], edges[3, spare])
-        force -= (back - point[spare]) @ block[spare]
-        point[spare] = back
+    def __init__(self, room: int) -> None:
+        self.force, self.point = np.empty(0), np.empty(0)
+        # These have room to spare, and only their first rows and columns count.
+        self._block: Floats = np.empty((room, room))
+        self._factor: Floats = np.empty((room, room))
+        self._members, self._scratch = np.empty(room, np.intp), np.empty((7, room))
+        self._count = self._newcomers = 0
+
+    def extend(self, strip: Floats, force: Floats, point: Floats) -> None:
+        """Take in more coordinates. `strip` has their rows of the quadratic, old columns first."""
+        old, size = len(self.point), strip.shape[1]
+        if size > len(self._block):
+            room = size + size // 2
+            self._block = enlarged(self._block[:old, :old], room, room)
+            self._factor = enlarged(self._factor[: self._count, : self._count], room, room)
+            self._members, self._scratch = np.resize(self._members, room), np.empty((7, room))
+        self._block[old:size, :size], self._block[:old, old:size] = strip, strip[:, :old].T
+        self.force, self.point = np.append(self.force, force), np.append(self.point, point)
+        self._newcomers += size - old
 
     def run(self, edges: Floats, slack: Floats) -> bool:
         """Descend until no coordinate's violation is above its `slack`, and say if that came."""
-        state = self.block, self.force, self.point, edges, slack, self.factor, self.members
-        self.count, arrived = _descend(*state, self.count, self._scratch)
+        if self._newcomers >= min(MANY_NEWCOMERS, self._count + 1):
+            self._guess_face(edges)
+        self._newcomers = 0
+        state = self._block, self.force, self.point, edges, slack, self._factor, self._members
+        self._count, arrived = _descend(*state, self._count, self._scratch)
         return arrived
+
+    def _guess_face(self, edges: Floats) -> None:
+        block, point = self._block, self.point
+        count = self._count = _sweep(block, self.force, point, edges, self._members)
+        face = self._members[:count].copy()
+        square = picked(block, face, face)
+        least = SMALL_PIVOT * square.diagonal()
+        upper, failed = lapack.dpotrf(square.T, clean=False, overwrite_a=True)
+        if not failed and (upper.diagonal() ** 2 > least).all():
+            self._factor[:count, :count] = upper.T
+            return
+        # Dependent columns go back to their corners, so that the face stays a basis.
+        cornered_last = face[np.argsort(edges[1, face] > 0, kind="stable")]
+        self._count = _factor_independent(block, cornered_last, self._factor, self._members)
+        spare = np.setdiff1d(face[edges[1, face] > 0], self._members[: self._count])
+        back = np.clip(edges[0, spare], edges[2, spare], edges[3, spare])
+        self.force -= (back - point[spare]) @ block[spare, : len(point)]
+        point[spare] = back
 
 
 def violations(force: Floats, point: Floats, edges: Floats) -> Floats:
@@ -76,9 +99,10 @@ def _subtract(target: Floats, multiple: float, source: Floats, count: int) -> No
         target[at] -= multiple * source[at]
 
 
-@kernel(reads(2), writes(1), writes(1), reads(2), COUNT)
-def _sweep(block: Floats, force: Floats, point: Floats, edges: Floats, sweeps: int) -> None:
-    for _ in range(sweeps):
+@kernel(reads(2), writes(1), writes(1), reads(2), writes(1, "intp"))
+def _sweep(block: Floats, force: Floats, point: Floats, edges: Floats, face: Indices) -> int:
+    """Coordinate descent. Lists the coordinates that it leaves free, and returns their number."""
+    for _ in range(SWEEPS):
         for at in range(len(point)):
             if block[at, at] > 0:
                 pull = force[at] + block[at, at] * (point[at] - edges[0, at])
@@ -87,6 +111,11 @@ def _sweep(block: Floats, force: Floats, point: Floats, edges: Floats, sweeps: i
                 if value != point[at]:
                     _subtract(force, value - point[at], block[at], len(point))
                     point[at] = value
+    count = 0
+    for at in range(len(point)):
+        face[count], value = at, point[at]
+        count += edges[2, at] < value < edges[3, at] and (value != edges[0, at] or not edges[1, at])
+    return count
 
 
 @helper
@@ -216,7 +245,7 @@ def _descend(
             excess[at] = abs(_violation(force[at], point[at], edges, at)) / slack[at]
         for place in range(count):
             excess[members[place]] = 0
-        entered = _admit(block, excess, factor, members, count)
+        entered = _admit(block, excess[:size], factor, members, count)
         if entered == 0:
             return count, True
         for place in range(count, count + entered):
@@ -231,7 +260,7 @@ def _descend(
 def _admit(block: Floats, excess: Floats, factor: Floats, members: Indices, count: int) -> int:
     """Add the worst violators to the face. A dependent column must enter alone."""
     entered = 0
-    while entered < 16:
+    while entered < min(16, len(excess)):
         worst = 0
         for at in range(len(excess)):
             worst = at if excess[at] > excess[worst] else worst

@@ -4,6 +4,8 @@ A `Block` is a window on a table's contiguous lines, which are its rows or its c
 are centred by one number for the line and one for the place along it; one of the two is zero.
 """
 
+from typing import Any
+
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
@@ -51,8 +53,8 @@ def four_numbers(numbers: Floats, line: int) -> Four:
 
 
 @helper
-def _or_zero(numbers: Floats, at: int) -> float:
-    return numbers[at] if at < len(numbers) else 0.0
+def _or_zero(numbers: Floats, at: int) -> Any:
+    return numbers[at] if at < len(numbers) else np.float32(0)  # which widens to their type
 
 
 @helper

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from priorfit.core.arrays import Floats
 from priorfit.core.basis import Basis
 from priorfit.core.coordinates import Structure
-from priorfit.core.kernels.scan import scan
+from priorfit.core.kernels.scan import Scan, scan
 from priorfit.core.lazy import cached_property
 from priorfit.core.matrix import Matrix
 from priorfit.errors import TooLarge
@@ -76,7 +76,8 @@ def place_rows(
     elif (np.abs(center) <= 0.05 * (highest - lowest)).all():
         center[:] = 0  # near enough already, and that saves a pass
     gap = matrix.dense[0] - center
-    matrix.surveyed = total + inputs.rows * gap, squares + gap * (2 * total + inputs.rows * gap)
+    squares = squares + gap * (2 * total + inputs.rows * gap)
+    matrix.surveyed = Scan(lowest, highest, total + inputs.rows * gap, squares)
     matrix.center = center if center.any() else None
     extents = _extents(layout, inputs, matrix, np.maximum(highest - center, center - lowest))
     design = Design(layout, nodes, center, *_ranges(layout, inputs, earlier))
