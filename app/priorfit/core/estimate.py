@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from priorfit.core.curvature import has_costly_curvature
 from priorfit.core.failures import NoAnswer, NotConverged
 from priorfit.core.newton import (
     PATIENCE,
@@ -14,7 +15,6 @@ from priorfit.core.newton import (
     Solver,
     at_strengths_of,
     descend,
-    has_costly_curvature,
 )
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Bowl
@@ -23,6 +23,7 @@ from priorfit.core.subsets import best_subset
 
 SAMPLE_SHARE = 16
 SAMPLE_ROWS_PER_COLUMN = 12
+SAMPLE_LEEWAY = 0.2  # about the error that sampling leaves anyway
 MOST_ALTERNATIONS = 100
 
 
@@ -59,7 +60,7 @@ def _fit_shape(problem: Problem, goal: Goal, before: Fit | None) -> Fit:
     """Alternate between the coefficients and the family's shape, if it has one."""
     solve: Solver = partial(settle, problem, goal)
     at, last = (before.position, before.solution) if before else (_first(problem, goal), None)
-    fit = descend(problem, solve, at, last, goal.quick)
+    fit = descend(problem, solve, at, last, goal)
     for count in range(MOST_ALTERNATIONS):
         family = fit.position.likelihood.family
         if not family.has_shape:
@@ -68,9 +69,7 @@ def _fit_shape(problem: Problem, goal: Goal, before: Fit | None) -> Fit:
             solve = at_strengths_of(fit.solution, fit.solution.penalty)
         likelihood = fit.position.likelihood.reshaped(fit.theta)
         bowl = Bowl(likelihood.expand(fit.theta), problem.coordinates.basis)
-        fit = descend(
-            problem, solve, Position(likelihood, bowl, fit.point), fit.solution, goal.quick
-        )
+        fit = descend(problem, solve, Position(likelihood, bowl, fit.point), fit.solution, goal)
         if abs(likelihood.family.shape / family.shape - 1) < (1e-2 if goal.quick else 1e-7):
             return fit
     raise NotConverged
@@ -92,14 +91,16 @@ def _from_sample(problem: Problem, goal: Goal, count: int) -> Position:
     sample = likelihood.take(np.sort(np.random.default_rng(0).integers(matrix.rows, size=count)))
     sample = replace(sample, weights=sample.weights * (matrix.rows / count))
     rough = replace(problem, likelihood=sample, lenient=False)
-    fit = _fit_shape(rough, replace(goal, quick=True), None)
+    fit = _fit_shape(rough, replace(goal, leeway=SAMPLE_LEEWAY), None)
     # The sample's curvature saves a wide table a pass, if it saw each column as the whole does.
     ratios = (rough.moments.diagonal + 1e-300) / (problem.moments.diagonal + 1e-300)
     typical = (np.abs(np.log(ratios)) < 0.2).all()
-    # A column that lives in a handful of the sampled rows is better started at zero.
-    rows_seen = count * problem.moments.diagonal / (problem.moments.first[0] * problem.extents**2)
-    theta = fit.theta if typical else np.where(rows_seen > 5, fit.theta, 0)
-    carried = fit.position.bowl.quadratic.gram if typical and matrix.width > 64 else None
+    gram, theta = fit.position.bowl.quadratic.gram, fit.theta
+    if not typical:
+        # What a handful of sampled rows said of a rare column is better left unsaid.
+        evidence = theta**2 * gram.diagonal * (count / matrix.rows)
+        theta[1:] *= np.maximum(1 - 2 / evidence[1:], 0)
+    carried = gram if typical and matrix.width > 64 else None
     opening = likelihood.expand(theta, carried)
     if not opening.value < problem.null.value:
         raise NotConverged

@@ -17,9 +17,15 @@ class Folds:
     def sizes(self) -> Indices:
         return np.bincount(self.labels + 1)[1:]
 
+    def __len__(self) -> int:
+        return len(self.sizes)
+
     @property
     def single_rows(self) -> bool:
         return not self.ordered and len(self.sizes) == len(self.labels)
+
+    def rows(self, fold: int) -> Indices:
+        return np.flatnonzero(self.labels == fold)
 
     def training(self, fold: int) -> Mask:
         mask: Mask = self.labels < fold if self.ordered else self.labels != fold

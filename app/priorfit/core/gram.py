@@ -33,8 +33,8 @@ class StoredGram:
         head = self.panel.shape[1]
         product = self.panel @ vector[:head]
         if len(self.tail):
-            product[:head] += vector[head:] @ self.panel[head:]
-            product[head:] += self.tail * vector[head:]
+            product[:head] += self.panel[head:].T @ vector[head:]
+            product[head:] += (self.tail * vector[head:].T).T
         return product
 
     def estimate(self, vector: Floats) -> tuple[Floats, None]:

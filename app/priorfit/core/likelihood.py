@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from priorfit.core.arrays import Floats, Indices
+from priorfit.core.arrays import Floats, Indices, Mask
 from priorfit.core.families import Family
 from priorfit.core.gram import StoredGram
 from priorfit.core.lazy import cached_property
@@ -79,16 +79,37 @@ class Likelihood:
         own = RowGram(self.matrix, self.weights)
         return self.past.moments.plus(own.stored()) if self.past else own
 
-    def expand(self, theta: Floats, gram: Gram | None = None, expected: bool = False) -> Quadratic:
-        """The deviance about θ, in one pass over the rows.
+    def expand(
+        self,
+        theta: Floats,
+        gram: Gram | None = None,
+        expected: bool = False,
+        only: Mask | None = None,
+    ) -> Quadratic:
+        """The deviance about θ, in one pass over the rows. `expected` takes Fisher's information.
 
-        A `gram` that is given stands in for the curvature. `expected` takes Fisher's information.
+        A `gram` that is given stands in for the curvature. With `only`, which leaves out some
+        columns of a dense matrix, it stands in just for the diagonal of those.
         """
-        outcomes = Outcomes(self.family, self.target, self.anchor, self.weights, self.offset)
-        found = total_rows(
-            self.matrix, outcomes, theta, gram is None and not self.wide, expected, self.wide
+        matrix = self.matrix
+        outcomes = Outcomes(
+            self.family, self.target, self.anchor, self.weights, self.offset, expected
         )
-        own = gram or found.gram or RowGram(self.matrix, found.curvatures)
+        crossed = np.arange(matrix.coded) if only is None else np.flatnonzero(only)
+        if gram and only is None:
+            found, own = total_rows(matrix, outcomes, theta), gram
+        elif self.wide:
+            curvatures = np.empty(matrix.rows)
+            found, own = (
+                total_rows(matrix, outcomes, theta, None, curvatures),
+                RowGram(matrix, curvatures),
+            )
+        else:
+            found = total_rows(matrix, outcomes, theta, crossed)
+            assert found.gram is not None
+            own = found.gram
+            if gram and only is not None:
+                np.fill_diagonal(own.panel, np.where(only, own.diagonal, gram.diagonal))
         quadratic = Quadratic(theta, max(found.deviance, 0.0), found.slope, own, found.pearson)
         if not self.past:
             return quadratic
@@ -118,6 +139,8 @@ class Likelihood:
 
     def one_class_level(self) -> float | None:
         """If every outcome is at one end of its range, the intercept given half a row otherwise."""
+        if self.family.quadratic:
+            return None
         counted = self.weights > 0
         escapes = self.family.escape(self.target[counted])
         if abs(escapes.sum()) < len(escapes):

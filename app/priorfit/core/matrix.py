@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from priorfit.core.arrays import Floats, Indices
+from priorfit.core.kernels.levels import level_sums
 from priorfit.core.kernels.scan import Scan, scan
 from priorfit.core.kernels.sketch import Sketch
 from priorfit.core.lazy import cached_property
@@ -40,9 +42,19 @@ class Matrix:
         return len(self.dense)
 
     @property
+    def coded(self) -> int:
+        """The first column that is not dense."""
+        return 1 + int(self.dense.shape[1])
+
+    @property
     def width(self) -> int:
         """Cells stored in a row."""
-        return 1 + int(self.dense.shape[1]) + len(self.codes)
+        return self.coded + len(self.codes)
+
+    @property
+    def is_large(self) -> bool:
+        """Whether its folds gain by threads. Small fits are mostly Python, where threads queue."""
+        return self.rows * self.width > 100_000
 
     @cached_property
     def sketch(self) -> Sketch:
@@ -51,13 +63,14 @@ class Matrix:
         return Sketch(self.dense, center, np.maximum(found.highest - center, center - found.lowest))
 
     def take(self, rows: slice | Indices) -> "Matrix":
-        values = None if self.values is None else np.ascontiguousarray(self.values[:, rows])
-        codes = np.ascontiguousarray(self.codes[:, rows])
-        return Matrix(self.dense[rows], self.center, codes, values, self.size, self.tail)
+        values = None if self.values is None else _along(self.values, rows)
+        by_column = self.dense.flags.f_contiguous and not isinstance(rows, slice)
+        dense = _along(self.dense.T, rows).T if by_column else self.dense[rows]
+        return Matrix(dense, self.center, _along(self.codes, rows), values, self.size, self.tail)
 
-    def shares(self, results: int = 0) -> list[slice]:
-        """The rows, split between threads."""
-        return spans(self.rows, self.rows * (self.width + 8), results)
+    def shares(self, more: int = 0, results: int = 0) -> list[slice]:
+        """The rows, split between threads. Each row's work is as if it had `more` cells."""
+        return spans(self.rows, self.rows * (self.width + 8 + more // 4), results)
 
     def chunks(self, share: slice) -> Iterator[tuple[slice, "Matrix"]]:
         """Centred pieces of a modest size, so that the table is never copied whole."""
@@ -86,26 +99,30 @@ class Matrix:
 
     def sums(self, weights: Floats) -> Floats:
         """Zᵀ weights, for a centred chunk, in the weights' own precision."""
-        sums = self._coded_sums(weights, 1)
-        sums[0], sums[1 : 1 + self.dense.shape[1]] = weights.sum(), weights @ self.dense
-        return sums
+        sums = np.zeros(self.size + 1, weights.dtype)
+        for term, codes in enumerate(self.codes):
+            np.add.at(sums, codes, weights if self.values is None else weights * self.values[term])
+        sums[0], sums[1 : self.coded] = weights.sum(), weights @ self.dense
+        return sums[:-1]
 
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
         """Each column's weighted sum and sum of squares."""
-        count, sums = self.dense.shape[1], self._coded_sums(weights, 1)
-        squares = sums.copy() if self.values is None else self._coded_sums(weights, 2)
+        sums = level_sums(self.codes, self.values, weights, self.size)
+        squares = sums.copy()
+        if self.values is not None:
+            squares = level_sums(self.codes, self.values**2, weights, self.size)
         sums[0] = squares[0] = weights.sum()
-        sums[1 : 1 + count], squares[1 : 1 + count] = self._scan(weights)[2:]
+        if self.dense.size:
+            sums[1 : self.coded], squares[1 : self.coded] = self._scan(weights)[2:]
         return sums, squares
 
     def estimate_sums(self, values: Floats) -> tuple[Floats, Floats]:
         """Zᵀ values from the sketch, and the most by which each is out."""
-        end, sums, errors = (
-            1 + self.dense.shape[1],
-            self._coded_sums(values, 1),
-            np.zeros(self.size),
+        sums, errors = level_sums(self.codes, self.values, values, self.size), np.zeros(self.size)
+        sums[0], (sums[1 : self.coded], errors[1 : self.coded]) = (
+            values.sum(),
+            self.sketch.sums(values),
         )
-        sums[0], (sums[1:end], errors[1:end]) = values.sum(), self.sketch.sums(values)
         return sums, errors
 
     def _scan(self, weights: Floats) -> Scan:
@@ -113,13 +130,6 @@ class Matrix:
             return self.surveyed
         center = np.zeros(self.dense.shape[1]) if self.center is None else self.center
         return scan(self.dense, weights, center)
-
-    def _coded_sums(self, weights: Floats, power: int) -> Floats:
-        sums = np.zeros(self.size + 1, weights.dtype)
-        for term, codes in enumerate(self.codes):
-            scaled = weights if self.values is None else weights * self.values[term] ** power
-            np.add.at(sums, codes, scaled)
-        return sums[:-1]
 
     def columns(self, wanted: Indices) -> Floats:
         """Some columns, as a dense array with a row for each."""
@@ -136,3 +146,10 @@ class Matrix:
             values = 1 if self.values is None else self.values[term]
             picked[place_of[codes], np.arange(self.rows)] = values
         return picked[:-1]
+
+
+def _along(lines: NDArray[Any], places: slice | Indices) -> NDArray[Any]:
+    """These places of each line, contiguous."""
+    if isinstance(places, slice):
+        return np.ascontiguousarray(lines[:, places])
+    return lines.take(places, axis=1)

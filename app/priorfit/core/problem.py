@@ -1,6 +1,7 @@
 """Some rows and their priors, made ready to solve."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -8,11 +9,16 @@ from priorfit.core.arrays import Floats, Mask
 from priorfit.core.coordinates import Coordinates, Structure, choose_coordinates
 from priorfit.core.factors import factorize
 from priorfit.core.failures import Unidentified
+from priorfit.core.folds import Folds
+from priorfit.core.gram import StoredGram
 from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood import Likelihood
 from priorfit.core.penalty import Stack
 from priorfit.core.quadratic import Bowl, Quadratic
 from priorfit.core.row_gram import Gram
+from priorfit.core.threads import in_parallel
+
+MOST_PARTS = 20
 
 
 @dataclass(frozen=True)
@@ -23,19 +29,54 @@ class Problem:
     noise: float | None  # φ, or None to estimate it
     given: Quadratic | None = None  # the deviance, where it is quadratic and already known
     lenient: bool = False  # hold at zero what these rows cannot identify, as a fold must
+    folds: Folds | None = None  # that the rows will be validated in
 
     @cached_property
     def null(self) -> Quadratic:
-        return self.likelihood.null(intercept=bool(self.stack.lower[0] < self.stack.upper[0]))
+        """The deviance of the intercept alone."""
+        likelihood = self.likelihood
+        if not likelihood.family.quadratic or likelihood.past or self.opening.point[1:].any():
+            return likelihood.null(self._has_intercept)
+        whole, gram = (
+            self.opening,
+            StoredGram(self.opening.gram.first[:1, None].copy(), np.empty(0)),
+        )
+        null = Quadratic(whole.point[:1], whole.value, whole.slope[:1], gram, whole.value)
+        return null.moved(null.point + null.slope / gram.first) if self._has_intercept else null
+
+    @property
+    def _has_intercept(self) -> bool:
+        return bool(self.stack.lower[0] < self.stack.upper[0])
+
+    @cached_property
+    def _level(self) -> Floats:
+        """The θ that gives all rows the same predictor, offsets aside, and the best such."""
+        likelihood, theta = self.likelihood, np.zeros(self.likelihood.matrix.size)
+        if likelihood.past or not likelihood.family.quadratic:
+            theta[0] = self.null.point[0]
+        elif self._has_intercept:
+            theta[0] = likelihood.level()
+        return theta
+
+    @cached_property
+    def parts(self) -> list[Quadratic]:
+        """Each fold's deviance, where those of a few folds add up to the whole."""
+        likelihood, folds = self.likelihood, self.folds
+        if folds is None or folds.ordered or len(folds) > MOST_PARTS:
+            return []
+        if not likelihood.family.quadratic or likelihood.wide:
+            return []
+        level, spread = self._level, in_parallel if likelihood.matrix.is_large else map
+        folded = spread(lambda at: likelihood.take(folds.rows(at)).expand(level), range(len(folds)))
+        return list(folded)
 
     @cached_property
     def opening(self) -> Quadratic:
         """The deviance about a first guess."""
-        if self.given:
-            return self.given
-        likelihood, theta = self.likelihood, np.zeros(self.likelihood.matrix.size)
-        theta[0] = self.null.point[0]
-        level = likelihood.expand(theta, expected=True)
+        if self.given or self.parts:
+            return self.given or reduce(Quadratic.plus, self.parts)
+        likelihood = self.likelihood
+        level = likelihood.expand(self._level, expected=True)
         if not likelihood.past or likelihood.family.quadratic:
             return level
         # The last fit is the better start, unless the new rows lie far from the old.

@@ -35,6 +35,15 @@ class Quadratic:
         step = point - self.point
         return self._after(step, self.gram.times(step))
 
+    def values(self, points: Floats) -> Floats | None:
+        """The value at each column, unless one would lose six digits to cancellation."""
+        gram, steps = self.gram.stored(), points - self.point[:, None]
+        values = self.value - np.einsum(
+            "ij,ij->j", steps, 2 * self.slope[:, None] - gram.times(steps)
+        )
+        sizes = self.value + (np.sqrt(gram.diagonal) @ np.abs(steps)) ** 2
+        return None if (values < 1e-6 * sizes).any() else values
+
     def estimate(self, point: Floats) -> Estimate:
         """The exact value elsewhere, and the slope to within an error, which may be far quicker."""
         step = point - self.point

@@ -34,7 +34,12 @@ class Goal:
 
     searched: float = 0.0  # the strength of the priors that are tuned by cross-validation
     dropped: Mask | None = None  # coefficients outside the chosen subset
-    quick: bool = False  # one of many fits along a path, where a few digits will do
+    leeway: float = 0.0  # how far a row's predictor may be out, where a few digits will do
+    curvature: bool = True  # the fit must end on the curvature of every coefficient
+
+    @property
+    def quick(self) -> bool:
+        return self.leeway > 0
 
 
 @dataclass

@@ -10,6 +10,7 @@ from priorfit.core.factors import factorize
 from priorfit.core.failures import NoAnswer
 from priorfit.core.newton import Fit, at_strengths_of, descend
 from priorfit.core.problem import Problem
+from priorfit.core.strengths import Goal
 from priorfit.core.subset_search import Rules, Squares, branch_and_bound, local_search
 
 # Node budgets. Proofs get out of reach quickly past these numbers of options, so the budget falls.
@@ -86,7 +87,7 @@ class _Refitter:
         held = np.zeros(len(self.start.point), dtype=bool)
         held[np.delete(self.options, members)] = True
         solve = at_strengths_of(self.start.solution, self.penalty.pinned(held))
-        return descend(self.problem, solve, self.start.position, None)
+        return descend(self.problem, solve, self.start.position, None, Goal())
 
     def relax(self, members: Indices) -> tuple[float, Floats, Floats]:
         solution = self.fit(members).solution

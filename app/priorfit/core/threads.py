@@ -5,6 +5,7 @@ NumPy and SciPy each bring an OpenBLAS whose thread pools fight; one thread apie
 
 import os
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -23,6 +24,7 @@ _AVAILABLE = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") el
 CORES = min(_AVAILABLE or 1, 8)
 CELLS_WORTH_A_SHARE = 400_000
 SHARES_A_CORE = 6
+TURN_SECONDS = 0.005
 
 _state = threading.local()
 _callers_lock = threading.Lock()
@@ -71,6 +73,19 @@ def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[R
     return [results[place] for place in range(len(items))]
 
 
+def in_turns(jobs: Sequence[Iterator[object]]) -> None:
+    """Run generators to their ends, a step at a time, so that all cores stay busy to the last."""
+    waiting = deque(jobs)
+
+    def take_turns(_: int) -> None:
+        while job := _next(waiting):
+            deadline = time.perf_counter() + TURN_SECONDS
+            if any(time.perf_counter() > deadline for _ in job):
+                waiting.append(job)
+
+    in_parallel(take_turns, range(min(CORES, len(jobs))))
+
+
 def _next(waiting: deque[Item]) -> Item | None:
     try:
         return waiting.popleft()
@@ -83,8 +98,9 @@ def spans(rows: int, cells: int, results: int = 0) -> list[slice]:
 
     Cores are seldom equally fast, so a large job is cut into more shares than there are cores.
     """
-    most = max(CORES, min(SHARES_A_CORE * CORES, cells // (20 * results + 1)))
+    most = max(CORES, min(SHARES_A_CORE * CORES, cells // (150 * results + 1)))
     count = 1 if _is_worker() else max(1, min(most, rows, cells // CELLS_WORTH_A_SHARE))
+    count -= count % CORES if count > CORES else 0
     return [slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
 
 

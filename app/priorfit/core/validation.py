@@ -1,6 +1,9 @@
 """Cross-validation. Each fold is a whole fit of its own: scaling, noise and tuned scales too."""
 
+from collections import deque
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -9,14 +12,12 @@ from priorfit.core.estimate import estimate
 from priorfit.core.failures import NoAnswer
 from priorfit.core.families import Family
 from priorfit.core.folds import Folds
-from priorfit.core.lasso_path import LassoPath, is_lasso
-from priorfit.core.likelihood import Likelihood
-from priorfit.core.newton import Fit
+from priorfit.core.path import PATH_LEEWAY, Path
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Quadratic
 from priorfit.core.ridge_path import RidgePath, is_ridge
 from priorfit.core.strengths import Goal
-from priorfit.core.threads import in_parallel
+from priorfit.core.threads import in_parallel, in_turns
 
 FIRST_POINTS, MORE_POINTS, MOST_POINTS = 36, 6, 120
 # With more columns than rows a weaker prior only interpolates, and its posterior says nothing.
@@ -45,14 +46,16 @@ def first_adequate(losses: Floats, allowances: Floats) -> int:
     return int(np.argmax(losses <= losses[best] + np.nan_to_num(allowances[best])))
 
 
-def cross_validate(problem: Problem, folds: Folds, scorer: Family) -> Scores:
+def cross_validate(problem: Problem, scorer: Family) -> Scores:
     """Score the problem as it stands, or down a path of strengths until the loss stops falling."""
+    folds = problem.folds
+    assert folds is not None
     searching = bool(problem.stack.searched.any())
     top, ratio, count = _plan_path(problem) if searching else (1.0, 1.0, 1)
     validator = _Validator(problem, folds, scorer)
     saturated = problem.likelihood.matrix.size > problem.likelihood.rows
     most = MOST_SATURATED_POINTS if saturated else MOST_POINTS
-    grid, totals = np.empty(0), np.empty((len(folds.sizes), 0))
+    grid, totals = np.empty(0), np.empty((len(folds), 0))
     while True:
         more = top * ratio ** np.arange(len(grid), len(grid) + count)
         grid, totals = np.append(grid, more), np.hstack([totals, validator.totals(more)])
@@ -71,7 +74,9 @@ def cross_validate(problem: Problem, folds: Folds, scorer: Family) -> Scores:
 def _plan_path(problem: Problem) -> tuple[float, float, int]:
     """A strength at which the searched priors all but win, and the steps down from it."""
     stack, units = problem.stack, problem.coordinates.units
-    minimum = estimate(problem, Goal(1.0, dropped=stack.searched, quick=True)).solution.minimum
+    minimum = estimate(
+        problem, Goal(1.0, dropped=stack.searched, leeway=PATH_LEEWAY)
+    ).solution.minimum
     force = np.abs(minimum.bowl.basis.pull(minimum.bowl.at(minimum.point)[1]))
     curvature = minimum.bowl.diagonal
     sparse, subset = stack.lasso >= 1e-3, stack.toll > 0
@@ -94,80 +99,58 @@ class _Validator:
     def __init__(self, problem: Problem, folds: Folds, scorer: Family) -> None:
         self.problem, self.folds, self.scorer = problem, folds, scorer
         self.failure = NoAnswer()
-        self._warm: dict[int, _Path] = {}
+        self._warm: dict[int, Path] = {}
         if problem.likelihood.family.quadratic:
             _ = problem.opening  # before the threads that all need it
 
     def totals(self, grid: Floats) -> Floats:
         """The held-out deviance of each fold at each strength."""
-        count = len(self.folds.sizes)
+        count = len(self.folds)
         totals, refitted = np.empty((count, len(grid))), np.arange(count)
         if self.folds.single_rows and is_ridge(self.problem):
             totals[self.folds.labels], leverage = RidgePath(self.problem, grid).left_out_losses()
             refitted = self.folds.labels[_influential(self.problem, leverage)]
-        matrix = self.problem.likelihood.matrix
-        # Small fits are mostly Python, where threads only queue.
-        spread = in_parallel if matrix.rows * matrix.width > 100_000 else map
-        for fold, losses in zip(
-            refitted, spread(lambda fold: self._score(fold, grid), refitted.tolist()), strict=True
-        ):
-            totals[fold] = losses
+        jobs = [self._score(fold, grid, totals[fold]) for fold in refitted.tolist()]
+        if not self.problem.likelihood.matrix.is_large:
+            deque(chain(*jobs), maxlen=0)
+        elif count <= FOLDS_KEPT_WARM:
+            in_turns(jobs)
+        else:
+            in_parallel(list, jobs)
         return totals
 
-    def _score(self, fold: int, grid: Floats) -> Floats:
-        held_out = self.problem.likelihood.take(np.flatnonzero(self.folds.labels == fold))
-        path = self._warm.get(fold) or _Path(self._training(fold, held_out))
-        if len(self.folds.sizes) <= FOLDS_KEPT_WARM:
+    def _score(self, fold: int, grid: Floats, totals: Floats) -> Iterator[None]:
+        path = self._warm.get(fold) or Path(self._training(fold))
+        if len(self.folds) <= FOLDS_KEPT_WARM:
             self._warm[fold] = path
-        thetas, totals = path.thetas(grid), np.zeros(len(grid))
+        thetas = np.full((self.problem.likelihood.matrix.size, len(grid)), np.nan)
+        yield from path.fill(grid, thetas)
         self.failure = path.failure or self.failure
+        parts = self.problem.parts
+        known = parts[fold].values(thetas) if parts else None
+        totals[:] = self._held_out_deviance(fold, thetas) if known is None else known
+
+    def _held_out_deviance(self, fold: int, thetas: Floats) -> Floats:
+        held_out, totals = (
+            self.problem.likelihood.take(self.folds.rows(fold)),
+            np.zeros(thetas.shape[1]),
+        )
         for rows, chunk in held_out.matrix.chunks(slice(0, held_out.matrix.rows)):
             eta = chunk.times(thetas).T + (0 if held_out.offset is None else held_out.offset[rows])
             deviance = self.scorer.deviance(held_out.target[rows], held_out.anchor[rows], eta)
             totals += deviance @ held_out.weights[rows]
         return totals
 
-    def _training(self, fold: int, held_out: Likelihood) -> Problem:
-        weights = self.problem.likelihood.weights * self.folds.training(fold)
-        likelihood, remainder = replace(self.problem.likelihood, weights=weights), None
-        if likelihood.family.quadratic and not (self.folds.ordered or likelihood.wide):
-            whole = self.problem.opening
-            remainder = _remainder(whole, held_out.expand(whole.point))
-        return replace(self.problem, likelihood=likelihood, given=remainder, lenient=True)
-
-
-class _Path:
-    """One fold's fits at falling strengths, each starting from the one before."""
-
-    def __init__(self, training: Problem) -> None:
-        self.training = training
-        self.failure: NoAnswer | None = None
-        self._fit: Fit | None = None
-        self._lasso: LassoPath | None = None
-
-    def thetas(self, grid: Floats) -> Floats:
-        """A column for each strength; NaN from the first that has no answer."""
-        training = self.training
-        thetas = np.full((training.likelihood.matrix.size, len(grid)), np.nan)
-        if (level := training.likelihood.one_class_level()) is not None:
-            thetas[0], thetas[1:] = level, 0
-            return thetas
-        try:
-            if len(grid) > 1 and is_ridge(training) and not training.likelihood.wide:
-                return RidgePath(training, grid).thetas
-            if len(grid) > 1 and is_lasso(training):
-                self._lasso = self._lasso or LassoPath(training, grid[0])
-            for place, strength in enumerate(grid.tolist()):
-                thetas[:, place] = self._theta(Goal(strength, quick=len(grid) > 1))
-        except NoAnswer as failure:
-            failure.in_fold, self.failure = True, failure
-        return thetas
-
-    def _theta(self, goal: Goal) -> Floats:
-        if self._lasso:
-            return self._lasso.theta(goal.searched)
-        self._fit = estimate(self.training, goal, self._fit)
-        return self._fit.theta
+    def _training(self, fold: int) -> Problem:
+        problem, remainder = self.problem, None
+        weights = problem.likelihood.weights * self.folds.training(fold)
+        likelihood = replace(problem.likelihood, weights=weights)
+        if problem.parts:
+            remainder = _remainder(problem.opening, problem.parts[fold])
+        elif likelihood.family.quadratic and not (self.folds.ordered or likelihood.wide):
+            held_out = problem.likelihood.take(self.folds.rows(fold))
+            remainder = _remainder(problem.opening, held_out.expand(problem.opening.point))
+        return replace(problem, likelihood=likelihood, given=remainder, lenient=True, folds=None)
 
 
 def _remainder(whole: Quadratic, part: Quadratic) -> Quadratic | None:

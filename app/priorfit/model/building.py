@@ -46,7 +46,7 @@ class Draft:
 
 def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[Caveat]) -> Model:
     spec, design, problem = draft.spec, draft.design, draft.problem
-    goal = Goal(spec.searched)
+    goal = Goal(spec.searched, curvature=posterior)
     with explained(design.layout):
         fit, theta, quadratic = refined(
             problem,

@@ -11,6 +11,7 @@ from priorfit.core.estimate import estimate
 from priorfit.core.failures import Separated
 from priorfit.core.families import Family
 from priorfit.core.lazy import cached_property
+from priorfit.core.path import PATH_LEEWAY
 from priorfit.core.priors import Normal
 from priorfit.core.problem import Problem
 from priorfit.core.strengths import Goal
@@ -102,12 +103,13 @@ class Chooser:
         return tried[tuple(degrees.values())]
 
     def _try(self, proposal: Proposal) -> Trial:
-        draft, held_out = self._draft(proposal), self._folds
-        problem = draft.problem
+        draft = self._draft(proposal)
+        problem = replace(draft.problem, folds=self._folds)
+        self._latest = proposal, replace(draft, problem=problem)
         try:
             with explained(draft.design.layout):
                 _ = problem.held  # collinearity is the whole table's fault before it is a fold's
-                scores = cross_validate(problem, held_out, self._scoring(draft))
+                scores = cross_validate(problem, self._scoring(draft))
                 best = scores.best(cautious=self.cv.rule == "1se")
                 best = _with_an_answer(problem, scores, best)
                 if self.options.candidates is None:
@@ -123,7 +125,7 @@ class Chooser:
         """Deviances compare only at one shape: the first formula's, under the default prior."""
         if self._scorer is None and self.drafter.family.has_shape:
             pilot = replace(draft.problem, stack=Beliefs(Normal(), {}).stack(draft.design.layout))
-            self._scorer = estimate(pilot, Goal(quick=True)).position.likelihood.family
+            self._scorer = estimate(pilot, Goal(leeway=PATH_LEEWAY)).position.likelihood.family
         return self._scorer or self.drafter.family
 
     @cached_property
@@ -172,7 +174,7 @@ class Chooser:
 
     def _account(self, trial: Trial, draft: Draft) -> dict[str, Any]:
         assert trial.scores is not None
-        account = {"loss": trial.loss, "se": finite(trial.error), "folds": len(self._folds.sizes)}
+        account = {"loss": trial.loss, "se": finite(trial.error), "folds": len(self._folds)}
         if not draft.problem.stack.searched.any():
             return {**account, "path": []}
         points = np.array(

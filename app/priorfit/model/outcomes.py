@@ -127,7 +127,7 @@ def _successes(inputs: Inputs, target: Target) -> Floats:
         1.0 if _same(level, success) else 0.0 if _same(level, failure) else np.nan
         for level in levels
     ]
-    outcomes: Floats = np.array(meanings)[codes]
+    outcomes: Floats = np.array(meanings).take(codes)
     detail = f"the model's target is {excerpt(failure)} or {excerpt(success)}. Use one of those."
     inputs.refuse(np.isnan(outcomes), "bad_target", name, detail)
     return outcomes

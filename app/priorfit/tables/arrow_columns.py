@@ -143,8 +143,7 @@ def _dictionary_column(cells: pa.ChunkedArray) -> Column:
     for chunk in cells.chunks:
         if dictionary is None or not chunk.dictionary.equals(dictionary):
             dictionary, entries = chunk.dictionary, _entries(chunk.dictionary)
-        codes = chunk.indices.cast(pa.int32())
-        chunks.append(pa.DictionaryArray.from_arrays(codes, entries, safe=False))
+        chunks.append(pa.DictionaryArray.from_arrays(chunk.indices, entries, safe=False))
     whole = chunks[0] if len(chunks) == 1 else _concatenate(chunks)
     entries = whole.dictionary
     # Many short entries may be numbers, which are quicker to convert in bulk.
@@ -160,14 +159,15 @@ def _entries(dictionary: pa.Array) -> pa.Array:
 
 
 def _concatenate(chunks: list[pa.Array]) -> pa.Array:
-    return pa.chunked_array(chunks, pa.dictionary(pa.int32(), pa.large_string())).combine_chunks()
+    kind = pa.dictionary(pa.int32(), pa.large_string())
+    return pa.chunked_array([chunk.cast(kind) for chunk in chunks], kind).combine_chunks()
 
 
 def _text_of(encoded: pa.DictionaryArray, mark: FileMark) -> Text:
     """Keep the entries that occur, each once. Nulls take a code past the dictionary's end."""
     entries, codes = encoded.dictionary, encoded.indices
-    present, places = compact(
-        np.asarray(codes.fill_null(len(entries)) if codes.null_count else codes)
+    present, places, counts = compact(
+        np.asarray(codes.cast(pa.int64()).fill_null(len(entries)) if codes.null_count else codes)
     )
     cells = entries.take(present[present < len(entries)]).to_pylist()
-    return Text(cells + [""] * bool(codes.null_count), places, mark)
+    return Text(cells + [""] * bool(codes.null_count), places, mark, counts)

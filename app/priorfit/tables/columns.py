@@ -6,6 +6,7 @@ from typing import Any, Literal, NoReturn, Protocol
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from priorfit.core.arrays import Indices
 from priorfit.tables.labels import Labels, canonical_label, recode
 
 Kind = Literal["number", "label", "date", "identifier"]
@@ -83,14 +84,15 @@ def _factorize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
     ):
         whole = values.astype(np.intp, copy=False)
         if values.dtype.kind != "f" or np.array_equal(whole, values):
-            present, codes = compact(whole - int(low))
+            present, codes, _ = compact(whole - int(low) if low else whole)
             return (present + int(low)).astype(values.dtype), codes
     return np.unique(values, return_inverse=True)
 
 
-def compact(codes: NDArray[np.integer[Any]]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The small non-negative integers that occur, and each row's place among them."""
+def compact(codes: NDArray[np.integer[Any]]) -> tuple[Indices, Indices, Indices]:
+    """The small non-negative integers that occur, each row's place among them, and their counts."""
     codes = codes.astype(np.intp, copy=False)
-    occurs = np.bincount(codes) > 0
-    places = codes if occurs.all() else (np.cumsum(occurs) - 1).take(codes)
-    return np.flatnonzero(occurs), places
+    counts = np.bincount(codes)
+    present = np.flatnonzero(counts)
+    places = codes if len(present) == len(counts) else (np.cumsum(counts > 0) - 1).take(codes)
+    return present, places, counts[present]

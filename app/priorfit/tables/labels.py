@@ -32,8 +32,8 @@ def clean_text(text: str) -> str:
 def canonical_label(value: object) -> str:
     """The one spelling of a label: 1, 1.0 and "1" are all "1", but "01" is "01"."""
     text = clean_text(str(value))
-    if text.lower() in BOOLEANS:
-        return text.lower()
+    if text[:1].isalpha():
+        return text.lower() if text.lower() in BOOLEANS else text
     if whole := _WHOLE.fullmatch(text):
         return whole[1]
     if _FRACTION.fullmatch(text) and math.isfinite(number := float(text)):

@@ -36,6 +36,7 @@ def _grammar(mark: str, grouper: str) -> tuple[re.Pattern[str], dict[int, int | 
 
 
 _GRAMMARS = {".": _grammar(".", ","), ",": _grammar(",", ".")}
+_EITHER = re.compile("|".join(pattern.pattern for pattern, _ in _GRAMMARS.values()))
 
 
 def read_number(text: str, mark: Mark) -> float | None:
@@ -46,7 +47,7 @@ def read_number(text: str, mark: Mark) -> float | None:
 
 def is_number(text: str) -> bool:
     """Whether `text` is a number with either decimal mark."""
-    return any(pattern.fullmatch(text) for pattern, _ in _GRAMMARS.values())
+    return _EITHER.fullmatch(text) is not None
 
 
 def proven_mark(text: str) -> Mark | None:

@@ -25,11 +25,17 @@ class Text:
     """The distinct cells of a column, all of which occur, and each row's place among them."""
 
     def __init__(
-        self, cells: Iterable[str | None], codes: NDArray[np.integer[Any]], mark: FileMark = "."
+        self,
+        cells: Iterable[str | None],
+        codes: NDArray[np.integer[Any]],
+        mark: FileMark = ".",
+        counts: NDArray[np.intp] | None = None,
     ) -> None:
         self._cells = [clean_text(cell or "") for cell in cells]
         self._codes = codes
         self._file_mark = mark
+        if counts is not None:
+            self._counts = counts
 
     @classmethod
     def of(cls, cells: Iterable[str]) -> Self:

@@ -8,52 +8,78 @@ import numpy as np
 from numpy.typing import NDArray
 
 from priorfit.core.arrays import Floats
-from priorfit.core.kernels.compiled import helper
+from priorfit.core.kernels.blocks import BLOCK
+from priorfit.core.kernels.compiled import helper, kernel, reads, writes
 
-# The codes, the values, and the block's first row.
-Levels = tuple[NDArray[np.int32], Floats, int]
+Codes = NDArray[np.int32]
+# The codes, the values, the block's first row, and a block of ones.
+Levels = tuple[Codes, Floats, int, Floats]
+
+
+def level_sums(codes: Codes, values: Floats | None, numbers: Floats, size: int) -> Floats:
+    """Each of `size` columns' product with `numbers`, or zero where it is not a category's."""
+    sums = np.zeros(size + 1)
+    if len(codes):
+        _add_all_sums(
+            codes, np.empty((0, 0)) if values is None else values, np.ones(BLOCK), numbers, sums
+        )
+    return sums[:-1]
+
+
+@kernel(reads(2, "int32"), reads(2), writes(1), reads(1), writes(1))
+def _add_all_sums(
+    codes: Codes, values: Floats, ones: Floats, numbers: Floats, sums: Floats
+) -> None:
+    for start in range(0, len(numbers), BLOCK):
+        add_level_sums((codes, values, start, ones), numbers[start : start + BLOCK], sums)
 
 
 @helper
 def add_levels(levels: Levels, theta: Floats, eta: Floats) -> None:
     for term in range(len(levels[0])):
+        codes, values = _term(levels, term)
         for row in range(len(eta)):
-            eta[row] += theta[_code(levels, term, row)] * _value(levels, term, row)
+            eta[row] += theta[np.uintp(codes[row])] * values[row]
 
 
 @helper
 def add_level_sums(levels: Levels, numbers: Floats, sums: Floats) -> None:
     for term in range(len(levels[0])):
+        codes, values = _term(levels, term)
         for row in range(len(numbers)):
-            sums[_code(levels, term, row)] += numbers[row] * _value(levels, term, row)
+            sums[np.uintp(codes[row])] += numbers[row] * values[row]
 
 
 @helper
 def add_level_products(
-    levels: Levels, tile: Floats, bends: Floats, panel: Floats, diagonal: Floats
+    levels: Levels, tile: Floats, bends: Floats, strip: Floats, diagonal: Floats, scaled: Floats
 ) -> None:
-    """Each category's products with the tile's columns, itself and the categories before it."""
+    """Each category's products with the tile's columns, itself and the categories before it.
+
+    `strip` and `diagonal` start at the first category, which follows the tile's last column.
+    """
+    first, count, head = len(tile), len(bends), strip.shape[1]
     for term in range(len(levels[0])):
-        for row in range(len(bends)):
-            code, value = _code(levels, term, row), _value(levels, term, row)
-            diagonal[code] += bends[row] * value * value
-            for column in range(len(tile)):
-                panel[code, column] += tile[0, row] * value * tile[column, row]
+        codes, values = _term(levels, term)
+        for row in range(count):
+            scaled[row] = tile[0, row] * values[row]
+        for row in range(count):
+            place = np.uintp(codes[row] - first)
+            diagonal[place] += scaled[row] * scaled[row]
+            strip[place, 0] += scaled[row] * tile[0, row]
+        for column in range(1, len(tile)):
+            for row in range(count):
+                strip[np.uintp(codes[row] - first), column] += scaled[row] * tile[column, row]
         for other in range(term):
-            for row in range(len(bends)):
-                code, theirs = _code(levels, term, row), _code(levels, other, row)
-                if theirs < panel.shape[1]:
-                    value = _value(levels, term, row) * _value(levels, other, row)
-                    panel[code, theirs] += bends[row] * value
+            theirs, their_values = _term(levels, other)
+            for row in range(count):
+                scaled[row] = bends[row] * values[row] * their_values[row]
+            for row in range(count):
+                if theirs[row] < head:
+                    strip[np.uintp(codes[row] - first), np.uintp(theirs[row])] += scaled[row]
 
 
 @helper
-def _code(levels: Levels, term: int, row: int) -> np.uintp:
-    codes, _, start = levels
-    return np.uintp(codes[term, np.uintp(start + row)])
-
-
-@helper
-def _value(levels: Levels, term: int, row: int) -> float:
-    _, values, start = levels
-    return values[term, np.uintp(start + row)] if len(values) else 1.0
+def _term(levels: Levels, term: int) -> tuple[Codes, Floats]:
+    codes, values, start, ones = levels
+    return codes[term, start:], values[term, start:] if len(values) else ones

@@ -21,13 +21,20 @@ def _pick(table: Floats, rows: Indices, columns: Indices, found: Floats) -> None
             filled[column] = cells[np.uintp(columns[column])]
 
 
-@kernel(reads(2), PLACES, reads(1), writes(2))
-def symmetrize(square: Floats, places: Indices, diagonal: Floats, panel: Floats) -> None:
-    """Put `square` at sorted `places`, add `diagonal`, and mirror the lower triangle."""
+@kernel(reads(2), PLACES, reads(2), reads(1), writes(2))
+def assemble(
+    square: Floats, places: Indices, strip: Floats, diagonal: Floats, panel: Floats
+) -> None:
+    """A symmetric panel from lower triangles: `square` at sorted `places`, and `strip` below it."""
     for row in range(len(places)):
         for column in range(row + 1):
             panel[np.uintp(places[row]), np.uintp(places[column])] = square[row, column]
-    for row in range(panel.shape[1]):
-        panel[row, row] += diagonal[row]
+    top, head = len(panel) - len(strip), panel.shape[1]
+    for row in range(len(strip)):
+        for column in range(head):
+            panel[np.uintp(top + row), column] = strip[row, column]
+    for row in range(head):
+        if row >= top:
+            panel[row, row] += diagonal[row - top]
         for column in range(row):
             panel[column, row] = panel[row, column]

@@ -29,8 +29,14 @@ from priorfit.core.kernels.instructions import call_back
 from priorfit.core.kernels.levels import add_level_products, add_level_sums, add_levels
 from priorfit.core.kernels.tiles import add_products, fill_tile
 
-# The lines of `work`: what a family's `rows` is given, what it returns, and zeros.
-TARGET, ANCHOR, ETA, LOSS, PULL, BEND, INFORMATION, ZEROS = range(8)
+# The lines of `work`: what a family's `rows` is given, what it returns, and two constants.
+TARGET, ANCHOR, ETA, LOSS, PULL, BEND, INFORMATION, ZEROS, ONES = range(9)
+
+
+def empty_work() -> Floats:
+    work = np.zeros((ONES + 1, BLOCK))
+    work[ONES] = 1
+    return work
 
 
 @cache
@@ -72,22 +78,23 @@ def sweep(
     last: int,
     work: Floats,
     tile: Floats,
-    slope: Floats,
     curvatures: Floats,
+    slope: Floats,
     square: Floats,
-    panel: Floats,
+    strip: Floats,
     diagonal: Floats,
 ) -> tuple[float, float]:
     """Returns the deviance and Pearson's sum. An empty `offset`, `curvatures` or `tile` is absent.
 
     θ is zero at the dense columns that are not `used`. `square` gets the products of the ones and
-    the `crossed` dense columns; `panel` and `diagonal` get those of the categories.
+    the `crossed` dense columns; `strip` and `diagonal` get those of the categories.
     """
     deviance, pearson, end = 0.0, 0.0, 1 + len(center)
     for start in range(first, last, BLOCK):
         count = min(BLOCK, last - start)
         block = window(lines, by_row, start, center, work[ZEROS, :count])
-        levels, eta, pulls = (codes, values, start), work[ETA, :count], work[PULL, :count]
+        levels = codes, values, start, work[ONES]
+        eta, pulls = work[ETA, :count], work[PULL, :count]
         bends = work[INFORMATION if expected else BEND, :count]
         for row in range(count):
             at = np.uintp(start + row)
@@ -113,7 +120,7 @@ def sweep(
         if len(tile):
             fill_tile(block, by_row, crossed, bends, tile)
             add_products(tile, count, square)
-            add_level_products(levels, tile[:end], bends, panel, diagonal)
+            add_level_products(levels, tile[:end], bends, strip, diagonal, work[LOSS])
     return deviance, pearson
 
 

@@ -7,6 +7,8 @@ from priorfit.core.kernels.blocks import BLOCK, Block, gap, plus
 from priorfit.core.kernels.compiled import helper
 from priorfit.core.kernels.instructions import LANES, transpose
 
+BAND = 128
+
 
 def empty_tile(height: int) -> Floats:
     """Lines that start on a cache line, and are padded so that they do not share its sets."""
@@ -44,17 +46,24 @@ def fill_tile(block: Block, by_row: bool, columns: Indices, weights: Floats, til
 
 @helper
 def add_products(tile: Floats, count: int, square: Floats) -> None:
-    """The lower triangle, four columns by four, with all sixteen sums held in registers."""
-    for top in range(0, len(tile), 4):
-        t0, t1, t2, t3 = tile[top], tile[top + 1], tile[top + 2], tile[top + 3]
-        for left in range(0, top + 1, 4):
-            l0, l1, l2, l3 = tile[left], tile[left + 1], tile[left + 2], tile[left + 3]
-            a = b = c = d = (0.0, 0.0, 0.0, 0.0)
-            for row in range(count):
-                others = l0[row], l1[row], l2[row], l3[row]
-                a, b = plus(a, t0[row], others), plus(b, t1[row], others)
-                c, d = plus(c, t2[row], others), plus(d, t3[row], others)
-            sums = a, b, c, d
-            for down in range(4):
-                for across in range(4):
-                    square[np.uintp(top + down), np.uintp(left + across)] += sums[down][across]
+    """The lower triangle, in bands of columns that fit in the cache."""
+    for band in range(0, len(tile), BAND):
+        for top in range(band, len(tile), 4):
+            for left in range(band, min(top + 1, band + BAND), 4):
+                _add_sixteen(tile, count, top, left, square)
+
+
+@helper
+def _add_sixteen(tile: Floats, count: int, top: int, left: int, square: Floats) -> None:
+    """Four columns by four, with all the sums held in registers."""
+    t0, t1, t2, t3 = tile[top], tile[top + 1], tile[top + 2], tile[top + 3]
+    l0, l1, l2, l3 = tile[left], tile[left + 1], tile[left + 2], tile[left + 3]
+    a = b = c = d = (0.0, 0.0, 0.0, 0.0)
+    for row in range(count):
+        others = l0[row], l1[row], l2[row], l3[row]
+        a, b = plus(a, t0[row], others), plus(b, t1[row], others)
+        c, d = plus(c, t2[row], others), plus(d, t3[row], others)
+    sums = a, b, c, d
+    for down in range(4):
+        for across in range(4):
+            square[np.uintp(top + down), np.uintp(left + across)] += sums[down][across]

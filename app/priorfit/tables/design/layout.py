@@ -251,7 +251,9 @@ class Layout:
         columns = [start + part.place_of.get(cell, self.size - start) for cell in cells]
         new = [cell not in part.place_of and not part.is_baseline(cell) for cell in cells]
         rows = np.flatnonzero(np.array(new)[places]) if any(new) else NO_INDICES
-        return np.array(columns, np.int32).take(places), rows, list(compress(cells, new))
+        in_order = columns == [*range(start, start + len(cells))]
+        codes = places + np.int32(start) if in_order else np.array(columns, np.int32).take(places)
+        return codes, rows, list(compress(cells, new))
 
 
 def lay_out(

@@ -1,5 +1,6 @@
 """A formula's terms as monomials: products of powers, and of indicators of categories."""
 
+import operator
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -68,7 +69,7 @@ class Part:
         )
 
     def is_baseline(self, cell: Cell) -> bool:
-        return cell == self.omitted or any(map(str.__eq__, cell, [b or "" for b in self.baselines]))
+        return cell == self.omitted or any(map(operator.eq, cell, self.baselines))
 
     def divisors(self) -> Iterator[tuple[Key, list[int]]]:
         """The monomials of lower powers, each with its power of each variable."""
