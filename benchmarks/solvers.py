@@ -29,6 +29,7 @@ from priorfit.core.folds import shuffled
 ACCURACY = 1e-6
 TOLERANCES = [10.0**-digits for digits in range(1, 10)]
 BUDGET_SECONDS = 0.6
+FINAL_ROUNDS, FINAL_SECONDS = 6, 0.3
 HOPELESS = 2.5  # a way that is this many times slower than another gets no more tries
 MEAN_TARGET, SYRK_TARGET, COPIES_TARGET, GROWTH_TARGET = 4, 1.5, 1, 12
 
@@ -101,6 +102,16 @@ class Race:
         if not _hopeless(best, self.entries) and best.timing.seconds < 3 * BUDGET_SECONDS:
             best = min(best, self._try(library, best.setting, BUDGET_SECONDS), key=Entry.rank)
         self.entries = sorted([*self.entries, best], key=Entry.rank)
+
+    def run_final(self) -> None:
+        """Time us and the fastest peer in turns, as the machine's speed drifts between minutes."""
+        peer, *others = self.entries
+        case, ours, theirs = self.case.by_order()[self.order], [], []
+        for _ in range(FINAL_ROUNDS):
+            ours.append(fit_ours(case, FINAL_SECONDS).seconds)
+            theirs.append(self._try(peer.library, peer.setting, FINAL_SECONDS).timing.seconds)
+        self.ours = self.ours._replace(seconds=min(ours))
+        self.entries = [peer._replace(timing=peer.timing._replace(seconds=min(theirs))), *others]
 
     def check_ours(self) -> float:
         """Our gap, once the fastest peer has also had a go at a far tighter tolerance."""
@@ -229,6 +240,8 @@ def race_peers(run: Run) -> None:
             for library in LIBRARIES if run.peers else []:
                 if run.slow_peers or library not in workload.slow:
                     race.enter(library)
+            if race.entries:
+                race.run_final()
             if (ratio := print_race(race)) and workload.in_mean:
                 ratios.append(ratio)
         if ratios:
@@ -249,7 +262,8 @@ def race_peers(run: Run) -> None:
 
 def _method(run: Run) -> list[str]:
     notes = [
-        "Each time is the best of repeated warm calls. MB is the rise of peak memory in one call.",
+        f"priorfit and the fastest peer take {FINAL_ROUNDS} turns each, of {FINAL_SECONDS} s or one "
+        "call, and each time is the best call. MB is the rise of peak memory in one call.",
         "A gap is the objective's relative excess over the best found. Each peer gets its fastest "
         "solver, memory order and thread count, at the loosest tolerance that gives a gap of "
         f"{ACCURACY:g} at most. priorfit gets its defaults and its faster order: C or F.",
