@@ -262,8 +262,8 @@ def race_peers(run: Run) -> None:
 
 def _method(run: Run) -> list[str]:
     notes = [
-        f"priorfit and the fastest peer take {FINAL_ROUNDS} turns each, of {FINAL_SECONDS} s or one "
-        "call, and each time is the best call. MB is the rise of peak memory in one call.",
+        f"priorfit and the fastest peer take {FINAL_ROUNDS} turns each, of {FINAL_SECONDS} s or "
+        "one call, and each time is the best call. MB is the rise of peak memory in one call.",
         "A gap is the objective's relative excess over the best found. Each peer gets its fastest "
         "solver, memory order and thread count, at the loosest tolerance that gives a gap of "
         f"{ACCURACY:g} at most. priorfit gets its defaults and its faster order: C or F.",

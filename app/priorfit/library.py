@@ -56,7 +56,7 @@ def fit(
     """
     table = from_python(data, X, y, limits)
     parsed = parse_options(FitOptions, plain_options(options))
-    return LocalModel(fit_model(table, parsed, limits).named(parsed.id, 1), limits)
+    return LocalModel(fit_model(table, parsed, limits), limits)
 
 
 def load(export: Export, *, limits: Limits = DEFAULT_LIMITS) -> LocalModel:

@@ -48,7 +48,7 @@ class Conditions:
     def hold(self, point: Floats) -> bool:
         """Whether this is the minimum. The exact forces settle what an estimate leaves in doubt."""
         (least, most), slack = self.violation_range(point), self.slack(point)
-        if (most <= slack).all():
+        if np.count_nonzero(most <= slack) == len(slack):
             return True
         return bool(least is not most and (np.abs(self.excess(point)) <= 1).all())
 

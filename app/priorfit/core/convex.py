@@ -32,7 +32,7 @@ class Minimum:
 
     @cached_property
     def factor(self) -> Factor:
-        if self.known_factor and np.array_equal(self.known_factor.free, self.face):
+        if self.known_factor and self.known_factor.is_of(self.face):
             return self.known_factor
         return factorize(self.bowl, self.penalty.ridge, self.face)
 
@@ -40,7 +40,7 @@ class Minimum:
     def freedom(self) -> Floats:
         """How far the data, and not the prior, set each coefficient. Its sum is tr(H⁻¹G)."""
         freedom, ridge = np.zeros(len(self.point)), self.penalty.ridge[self.face]
-        freedom[self.face] = 1 - ridge * self.factor.variances() if ridge.any() else 1
+        freedom[self.face] = 1 - ridge * self.factor.variances() if np.count_nonzero(ridge) else 1
         return np.maximum(freedom, 0)
 
 
@@ -70,16 +70,16 @@ def _newton_step(
     """Toward the face's minimum, as far as the first edge. Once there, free the worst violator."""
     bowl, penalty = conditions.bowl, conditions.penalty
     face, side = penalty.face(point), np.sign(point - penalty.loc)
-    if factor and np.array_equal(factor.free, np.flatnonzero(face)):
+    if factor and factor.is_of(np.flatnonzero(face)):
         excess = conditions.excess(point)
         worst = np.argmax(np.abs(excess))
         face[worst], side[worst] = True, side[worst] or np.sign(excess[worst])
     free = np.flatnonzero(face)
-    if not factor or not np.array_equal(factor.free, free):
+    if not factor or not factor.is_of(free):
         factor = factorize(bowl, penalty.ridge, free)
     push = -penalty.ridge * (point - penalty.loc) - penalty.lasso / 2 * side
     step = factor.step(bowl.at(point)[1], push)
-    if not penalty.kinked.any():
+    if penalty.is_smooth:
         return point + step, factor
     edge = np.where(step > 0, penalty.upper, penalty.lower)
     crossing = (penalty.lasso > 0) & (side * step < 0)

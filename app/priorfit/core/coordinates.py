@@ -71,15 +71,17 @@ def choose_coordinates(moments: Gram, structure: Structure, stack: Stack) -> Coo
             if len(absorbing := parents[stack.loose[tangled[parents]]]):
                 mixed[tangled[[place, *absorbing]]] = True
     vacant = powers <= rounding
-    steady = variances <= DEPENDENT * squares
-    spreads = np.where(steady, powers, variances)
-    if stack.evidence.any():
+    basis, units = Basis(lift, tangled, block), np.ones(len(means))
+    if not np.count_nonzero(stack.standardized):
+        return Coordinates(basis, units, vacant, stack.standardized, mixed & stack.evidence)
+    spreads = np.where(variances <= DEPENDENT * squares, powers, variances)
+    if stack.by_evidence:
         spreads = np.where(stack.evidence, _pooled(spreads, powers, mixed, stack.pool), spreads)
     unitless = stack.standardized & (
         (spreads <= DEPENDENT * squares) | (vacant & (stack.pool == 0))
     )
-    units = np.where(stack.standardized & ~unitless, np.sqrt(spreads), 1.0)
-    return Coordinates(Basis(lift, tangled, block), units, vacant, unitless, mixed & stack.evidence)
+    np.sqrt(spreads, out=units, where=stack.standardized & ~unitless)
+    return Coordinates(basis, units, vacant, unitless, mixed & stack.evidence)
 
 
 def _orthogonalize(raw: Floats, products: Floats, parents: list[Indices], loose: Mask) -> Floats:

@@ -29,10 +29,11 @@ MOST_ALTERNATIONS = 100
 
 def estimate(problem: Problem, goal: Goal, before: Fit | None = None) -> Fit:
     """The MAP fit. `before` is a fit of the same problem at another strength, to start from."""
+    if not problem.stack.has_tolls:
+        return _fit_shape(problem, goal, before)
     optional = problem.stack.toll > 0
-    if not optional.any() or goal.dropped is not None:
-        also = optional if goal.dropped is None else goal.dropped | optional
-        return _fit_shape(problem, replace(goal, dropped=also), before)
+    if goal.dropped is not None:
+        return _fit_shape(problem, replace(goal, dropped=goal.dropped | optional), before)
     # The best subset depends on the noise and the tuned scales, and they depend on it.
     dropped = optional & (before.point == 0) if before else optional
     fit = _fit_shape(problem, replace(goal, dropped=dropped), before)

@@ -29,6 +29,9 @@ class Factor(ABC):
         self.bowl = bowl
         self.free = free
 
+    def is_of(self, free: Indices) -> bool:
+        return self.free.tobytes() == free.tobytes()
+
     def step(self, slope: Floats, push: Floats) -> Floats:
         """The Newton step for the deviance's slope, in θ, and the penalty's push, in v."""
         step = np.zeros(len(push))
@@ -110,6 +113,8 @@ class Cholesky(Factor):
         return np.concatenate([head, 1 / self.tail + _row_squares(self.reduced @ self._inverse)])
 
     def root(self) -> Floats:
+        if not len(self.tail):
+            return self._inverse
         root = linalg.block_diag(self._inverse, np.diag(self.tail**-0.5))
         root[len(self.upper) :, : len(self.upper)] = -self.reduced @ self._inverse
         return root

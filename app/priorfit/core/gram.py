@@ -27,7 +27,8 @@ class StoredGram:
 
     @property
     def diagonal(self) -> Floats:
-        return np.concatenate([self.panel.diagonal(), self.tail])
+        head = self.panel.diagonal()
+        return np.concatenate([head, self.tail]) if len(self.tail) else head
 
     def times(self, vector: Floats) -> Floats:
         head = self.panel.shape[1]

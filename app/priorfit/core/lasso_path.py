@@ -18,14 +18,14 @@ MOST_PLAIN_STEPS = 8
 def is_lasso(problem: Problem) -> bool:
     """Whether a searched λ changes lasso weights, and nothing else."""
     stack = problem.stack
-    others = stack.depends_on_noise or stack.toll.any() or stack.ridge[stack.searched].any()
+    others = stack.depends_on_noise or stack.has_tolls or stack.ridge[stack.searched].any()
     return not (others or problem.likelihood.family.has_shape)
 
 
 class LassoPath:
     def __init__(self, problem: Problem, first: float) -> None:
         stack, units = problem.stack, problem.coordinates.units
-        strengths = stack.strengths(1.0, np.ones(stack.pool.max() + 1), first)
+        strengths = stack.strengths(1.0, np.ones(stack.pools), first)
         self._problem, self._penalty = (
             problem,
             stack.penalty(strengths, units, 1.0).pinned(problem.held),

@@ -128,7 +128,7 @@ def _crossed(problem: Problem, solution: Solution) -> Mask | None:
     likelihood, tangled = problem.likelihood, problem.structure.to_user.tangled
     if likelihood.past or likelihood.wide or len(likelihood.matrix.codes) or len(tangled):
         return None
-    if problem.stack.toll.any() or problem.stack.tail_df.any() or not problem.stack.lasso.any():
+    if problem.stack.has_tolls or problem.stack.has_tails or not problem.stack.lasso.any():
         return None
     playing = in_play(solution.minimum)
     return playing if playing.mean() < 0.7 else None

@@ -26,7 +26,7 @@ class Penalty:
     def value(self, point: Floats) -> float:
         gap = point - self.loc
         total = self.ridge @ gap**2 + self.lasso @ np.abs(gap) + self.toll @ (point != 0)
-        if self.tail_weight.any():
+        if self.has_tails:
             total += self.tail_weight @ np.log1p(gap**2 / self.tail_width)
         return float(total)
 
@@ -34,6 +34,14 @@ class Penalty:
     def kinked(self) -> Mask:
         """Where the penalty has a corner or a wall."""
         return self.movable & ((self.lasso > 0) | (self.lower > -np.inf) | (self.upper < np.inf))
+
+    @cached_property
+    def is_smooth(self) -> bool:
+        return not np.count_nonzero(self.kinked)
+
+    @cached_property
+    def has_tails(self) -> bool:
+        return bool(np.count_nonzero(self.tail_weight))
 
     @cached_property
     def movable(self) -> Mask:
@@ -44,6 +52,8 @@ class Penalty:
 
     def face(self, point: Floats) -> Mask:
         """The coordinates that rest on no corner or wall."""
+        if self.is_smooth:
+            return self.movable.copy()
         inside = (self.lower < point) & (point < self.upper)
         face: Mask = inside & ((point != self.loc) | (self.lasso == 0))
         return face
@@ -74,21 +84,28 @@ class Stack:
 
     def __init__(self, shapes: Sequence[Shape], statement: Indices, pool: Indices) -> None:
         self.statement = statement
-        self.pool = pool
+        self.pool, self.pools = pool, int(pool.max()) + 1
         fields = np.array(shapes, dtype=float).T.take(statement, axis=1)
         self.loc, self.lower, self.upper, self.ridge, self.lasso, self.tail_df = fields[:6]
         self.toll, self.quota, self.stated, self.per_noise = fields[6:10]
         flags: list[Mask] = list(fields[10:] > 0)
         self.searched, self.evidence, self.standardized = flags
-        self.flat: Mask = fields[3:7].sum(axis=0) == 0
-        self.depends_on_noise = bool((self.per_noise + self.evidence + self.tail_df).any())
+        self.flat: Mask = self.ridge + self.lasso + self.tail_df + self.toll == 0
+        self.has_tails, self.has_tolls, self.by_evidence = (
+            bool(np.count_nonzero(field)) for field in (self.tail_df, self.toll, self.evidence)
+        )
+        by_noise = bool(np.count_nonzero(self.per_noise))
+        self.depends_on_noise = by_noise or self.by_evidence or self.has_tails
+        self._no_tails = np.zeros(len(statement)), np.ones(len(statement))
         unbounded = (self.lower == -np.inf) & (self.upper == np.inf)
         # Nothing was said about these coefficients, so they may absorb a change of basis.
         self.loose: Mask = unbounded & (self.flat | (self.evidence & (self.loc == 0)))
 
     def strengths(self, noise: float, variances: Floats, searched: float) -> Floats:
         """Each λ, given φ, each pool's prior variance and the cross-validated strength."""
-        per_noise = self.per_noise + self.evidence / variances[self.pool]
+        per_noise = self.per_noise
+        if self.by_evidence:
+            per_noise = per_noise + self.evidence / variances[self.pool]
         strengths: Floats = self.stated + noise * per_noise + searched * self.searched
         return strengths
 
@@ -96,14 +113,9 @@ class Stack:
         """The penalty with each strength applied to `units` × the coefficient."""
         linear = strengths * units
         square = linear * units
-        tailed = self.tail_df > 0
-        return Penalty(
-            self.loc,
-            self.lower,
-            self.upper,
-            ridge=self.ridge * square,
-            lasso=self.lasso * linear,
-            tail_weight=tailed * noise * (self.tail_df + 1),
-            tail_width=np.where(tailed, self.tail_df * noise / square, 1.0),
-            toll=self.toll * strengths,
-        )
+        weight, width = self._no_tails
+        if self.has_tails:
+            weight = (self.tail_df > 0) * noise * (self.tail_df + 1)
+            width = np.where(self.tail_df > 0, self.tail_df * noise / square, 1.0)
+        terms = self.ridge * square, self.lasso * linear, weight, width, self.toll * strengths
+        return Penalty(self.loc, self.lower, self.upper, *terms)

@@ -64,8 +64,7 @@ def approximate(
     pull[sited] = -(bowl.basis.pull(slope) + push)[sited]
     if noise == 0 or not len(sited):
         free = free if noise else np.flatnonzero(penalty.face(point))
-        reusable = known is not None and np.array_equal(known.free, free)
-        factor = known if known and reusable else factorize(bowl, penalty.ridge, free)
+        factor = known if known and known.is_of(free) else factorize(bowl, penalty.ridge, free)
         cavity, step, tilted = Cavity(1 / factor.variances(), np.zeros(len(free))), 0 * point, None
     else:
         sites = _Sites(bowl, penalty, point, noise, free, has_site)

@@ -100,11 +100,12 @@ class Problem:
         """The coefficients that stay at their prior's peak. Raises if flat ones are collinear."""
         stack, held = self.stack, self.coordinates.vacant.copy()
         flat = stack.flat & (stack.lower < stack.upper)
-        if not self.lenient and (flat & held).any():
+        if not self.lenient and np.count_nonzero(flat & held):
             raise Unidentified(np.flatnonzero(flat & held))
-        if not self.lenient and flat.sum() > self.likelihood.matrix.rows and self.likelihood.wide:
+        count = np.count_nonzero(flat)
+        if not self.lenient and count > self.likelihood.matrix.rows and self.likelihood.wide:
             raise Unidentified(np.flatnonzero(flat))
-        while len(free := np.flatnonzero(flat & ~held)) > 1:
+        while count > 1 and len(free := np.flatnonzero(flat & ~held)) > 1:
             try:
                 factorize(self.bowl, np.zeros(len(held)), free)
                 break

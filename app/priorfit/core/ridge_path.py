@@ -16,7 +16,7 @@ def is_ridge(problem: Problem) -> bool:
     stack = problem.stack
     bounded = (stack.lower < stack.upper) & (np.isfinite(stack.lower) | np.isfinite(stack.upper))
     others = (stack.lasso + stack.tail_df + stack.toll).any() or bounded.any()
-    coupled = stack.searched.any() and (stack.evidence.any() or stack.per_noise.any())
+    coupled = stack.searched.any() and (stack.by_evidence or stack.per_noise.any())
     small = len(stack.loc) <= MOST_COLUMNS
     return problem.likelihood.family.quadratic and small and not (others or coupled)
 

@@ -54,7 +54,7 @@ def minimize(bowl: Bowl, penalty: Penalty, point: Floats, tolerance: float = TOL
 
     Tails are reweighted until the weights stand still, with SQUAREM (Varadhan and Roland 2008).
     """
-    if not penalty.tail_weight.any():
+    if not penalty.has_tails:
         return minimize_convex(bowl, penalty, point)
 
     def reweighted(at: Floats) -> Minimum:

@@ -99,11 +99,11 @@ def settle(
     """Minimise over a quadratic, at the noise and scales that its own minimum implies."""
     search = _Search(problem, goal, bowl, start)
     tolerance = ROUGH if goal.quick else tolerance
-    at, tailed = search.first_guess(before), problem.stack.tail_df.any()
+    at, tailed = search.first_guess(before), problem.stack.has_tails
     if tailed and not (before or goal.quick):
         search.point = search_modes(bowl, search.penalty(at)[1], start)
     for _ in range(MODE_CHANGES):
-        tunes = search.seeks_noise or problem.stack.evidence.any()
+        tunes = search.seeks_noise or problem.stack.by_evidence
         at, at_jump = fixed_point(search.improve, at, tolerance) if tunes else (at, False)
         thorough = tailed and not goal.quick
         found = search.solve(at, tolerance) if thorough or not search.latest else search.latest
@@ -131,22 +131,24 @@ class _Search:
         problem, stack = self.problem, self.problem.stack
         if before:
             return np.log([before.assumed_noise or 1, *before.variances])
-        first = np.full(stack.pool.max() + 2, self._signal if stack.evidence.any() else 1.0)
-        first[0], rows = problem.noise or 1, problem.likelihood.rows
+        first = np.full(stack.pools + 1, self._signal if stack.by_evidence else 1.0)
+        first[0] = problem.noise or 1
         if self.seeks_noise:
+            rows = problem.likelihood.rows
             # φ can have three solutions when a prior is far from the data. The smallest is wanted.
             saturated = np.count_nonzero(~self.held) >= rows
             least = (
                 problem.null.value / rows / 2 if saturated else _least_scatter(self.bowl.quadratic)
             )
             first[0] = max(least / rows, self._least_noise)
-        return np.log(first)
+        logs: Floats = np.log(first)
+        return logs
 
     def penalty(self, logs: Floats) -> tuple[Floats, Penalty]:
         stack, noise = self.problem.stack, self.problem.noise or float(np.exp(logs[0]))
         strengths = stack.strengths(noise, np.exp(logs[1:]), self.goal.searched)
         penalty = stack.penalty(strengths, self.problem.coordinates.units, noise)
-        return strengths, penalty.pinned(self.held) if self.held.any() else penalty
+        return strengths, penalty.pinned(self.held) if np.count_nonzero(self.held) else penalty
 
     def solve(self, logs: Floats, tolerance: float) -> Solution:
         strengths, penalty = self.penalty(logs)
@@ -161,7 +163,7 @@ class _Search:
         found = self.solve(logs, max(1e-3 * self._last_move, TOLERANCE / 10))
         if self.seeks_noise:
             better[0] = np.log(max(found.residual_noise or 0, self._least_noise))
-        if stack.evidence.any():
+        if stack.by_evidence:
             gaps = self._tuned * self.problem.coordinates.units * (self.point - stack.loc)
             freedom = np.bincount(stack.pool, self._tuned * found.minimum.freedom)
             variances = (np.bincount(stack.pool, gaps**2) + self._signal) / (freedom + 1)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from priorfit.core.arrays import NO_INDICES, Floats, Indices, Mask
+from priorfit.core.arrays import NO_INDICES, Floats, Indices
 from priorfit.core.factors import DEPENDENT
+from priorfit.core.kernels.moves import NONE, best_move
+from priorfit.core.kernels.squares import picked
 from priorfit.core.lazy import cached_property
 
 # The best objective with only these members allowed, tolls aside; the least that losing each one
@@ -24,9 +26,13 @@ class Rules:
     quotas: Floats  # of each option's group
     tie: float  # objectives this close are equal
 
+    @cached_property
+    def _group_count(self) -> int:
+        return int(self.groups.max()) + 1
+
     def room(self, members: Indices) -> Floats:
         """For each option, how many more of its group fit."""
-        taken = np.bincount(self.groups[members], minlength=self.groups.max() + 1)
+        taken = np.bincount(self.groups[members], minlength=self._group_count)
         return self.quotas - taken[self.groups]
 
 
@@ -45,10 +51,16 @@ class Squares:
         square.flat[:: len(square) + 1] += DEPENDENT
         return square
 
+    def costs(self, members: Indices) -> Floats:
+        """What losing each member would add to the objective."""
+        inverse = _inverse(self.rows(members).take(members, axis=1))
+        costs: Floats = (inverse @ self.target[members]) ** 2 / inverse.diagonal()
+        return costs
+
     def relax(self, members: Indices) -> tuple[float, Floats, Floats]:
         if not len(members):
             return self.base, np.empty(0), np.empty(0)
-        block = self._square.take(members, axis=0).take(members, axis=1)
+        block = picked(self._square, members, members)
         upper, failed = lapack.dpotrf(block.T, overwrite_a=True)
         if failed:
             return -np.inf, np.zeros(len(members)), np.abs(self.target[members])
@@ -60,41 +72,32 @@ class Squares:
 
 def local_search(squares: Squares, rules: Rules, members: Indices) -> tuple[Indices, float]:
     """Add, drop or swap one option at a time while that helps. Returns them and their objective."""
-    rows, best = squares.rows(members), (members, np.inf)
+    rows, best, scratch = squares.rows(members), (members, np.inf), np.empty(len(rules.tolls))
     while True:
-        inverse = np.linalg.inv(rows[:, members] + DEPENDENT * np.eye(len(members)))
-        weights, mixes = inverse @ squares.target[members], inverse @ rows
-        objective = squares.base - weights @ squares.target[members] + rules.tolls[members].sum()
+        inverse, targets = _inverse(rows.take(members, axis=1)), squares.target[members]
+        weights, mixes = inverse @ targets, inverse @ rows
+        objective = squares.base - weights @ targets + rules.tolls[members].sum()
         if not objective < best[1]:
             return best
-        best = members, float(objective)
-        pulls = squares.target - weights @ rows
-        novelty = squares.diagonal - np.einsum("ij,ij->j", rows, mixes)
-        outside = np.ones(len(pulls), dtype=bool)
-        outside[members] = False
-        has_room = rules.room(members) > 0
-        adds = _gains(pulls, novelty, outside & has_room) - rules.tolls
-        drops = rules.tolls[members] - weights**2 / inverse.diagonal()
-        gone, new = NO_INDICES, NO_INDICES
-        if drops.max(initial=0) > rules.tie:
-            gone = drops.argmax(axis=0, keepdims=True)
-        elif adds.max() > rules.tie:
-            new = adds.argmax(axis=0, keepdims=True)
-        else:
-            freed = mixes / inverse.diagonal()[:, None]
-            allowed = outside & (has_room | (rules.groups == rules.groups[members, None]))
-            swaps = _gains(pulls + freed * weights[:, None], novelty + freed * mixes, allowed)
-            swaps += drops[:, None] - rules.tolls
-            if not swaps.max(initial=0) > rules.tie:
-                return best
-            gone, new = np.divmod(swaps.ravel().argmax(axis=0, keepdims=True), len(pulls))
-        if len(gone):
+        best, pulls = (members, float(objective)), squares.target - weights @ rows
+        gone, new = best_move(
+            *(rows, inverse, mixes, weights, pulls, squares.diagonal),
+            *(rules.tolls, rules.room(members), rules.groups, members),
+            *(100 * DEPENDENT, rules.tie, scratch),
+        )
+        if gone == new == NONE:
+            return best
+        if gone != NONE:
             members, rows = np.delete(members, gone), np.delete(rows, gone, axis=0)
-        members, rows = np.concatenate([members, new]), np.concatenate([rows, squares.rows(new)])
+        if new != NONE:
+            members = np.concatenate([members, [new]])
+            rows = np.concatenate([rows, squares.rows(members[-1:])])
 
 
-def _gains(pulls: Floats, novelty: Floats, allowed: Mask) -> Floats:
-    return np.where(allowed & (novelty > 100 * DEPENDENT), pulls**2 / novelty, -np.inf)
+def _inverse(block: Floats) -> Floats:
+    block.flat[:: len(block) + 1] += DEPENDENT
+    inverse: Floats = lapack.dgesv(block, np.eye(len(block)))[2].T if len(block) else block
+    return inverse
 
 
 def branch_and_bound(

@@ -30,14 +30,17 @@ def best_subset(problem: Problem, fit: Fit, quick: bool) -> tuple[Mask, bool]:
     tolls = penalty.toll[options] + 10 * tie
     rules = Rules(tolls, stack.statement[options], stack.quota[options], tie)
     members = np.flatnonzero(penalty.movable[options])
-    smooth = not (penalty.kinked.any() or penalty.tail_weight.any())
+    smooth = penalty.is_smooth and not penalty.has_tails
     if smooth and problem.likelihood.family.quadratic:
         squares = _squares(fit, options)
         members, objective = local_search(squares, rules, members)
         budget = SQUARES_NODES * min(1, SQUARES_OPTIONS / len(options)) ** 8
-        # The root and one leaf prove a subset whose members all stand well clear of the noise.
-        budget = 0 if quick else max(budget, 1.5 * (len(options) <= 1_000))
-        members, proved = branch_and_bound(squares.relax, rules, members, objective, budget)
+        if not quick and budget < 1.5 and len(options) <= 1_000:
+            noise = (objective - tolls[members].sum()) / problem.likelihood.rows
+            budget = 1.5 * _stand_clear(squares, members, noise)
+        members, proved = branch_and_bound(
+            squares.relax, rules, members, objective, budget * (not quick)
+        )
     else:
         members, proved = _search_by_refitting(
             _Refitter(problem, fit, options), rules, members, quick
@@ -46,20 +49,29 @@ def best_subset(problem: Problem, fit: Fit, quick: bool) -> tuple[Mask, bool]:
     return dropped, proved
 
 
+def _stand_clear(squares: Squares, members: Indices, noise: float) -> bool:
+    """Whether the root and one leaf may prove a subset.
+
+    For that, each member must explain more than all the other options do by chance.
+    """
+    weakest = squares.costs(members).min(initial=np.inf)
+    return bool(weakest > noise * (len(squares.target) - len(members)) / 4)
+
+
 def _squares(fit: Fit, options: Indices) -> Squares:
     """The objective near a fit, with the other free coefficients solved for."""
     minimum = fit.solution.minimum
     bowl, point = minimum.bowl, minimum.point
-    others = np.setdiff1d(minimum.face, options, assume_unique=True)
+    others = minimum.face[fit.solution.problem.stack.toll[minimum.face] == 0]
     norms = np.sqrt(bowl.diagonal[options]) + 1e-150
-    root = (
-        factorize(bowl, minimum.penalty.ridge, others).root() if len(others) else np.empty((0, 0))
-    )
+    same = len(others) == len(minimum.face)
+    factor = minimum.factor if same else factorize(bowl, minimum.penalty.ridge, others)
+    root = factor.root() if len(others) else np.empty((0, 0))
     shared = root.T @ bowl.gram.crossed(others, options) / norms
 
     def rows(wanted: Indices) -> Floats:
         direct = bowl.gram.crossed(options[wanted], options) / norms
-        return direct / norms[wanted, None] - shared[:, wanted].T @ shared
+        return direct / norms[wanted, None] - shared.take(wanted, axis=1).T @ shared
 
     members = np.flatnonzero(point[options])
     current = (point[options] * norms)[members]

@@ -28,22 +28,24 @@ TURN_SECONDS = 0.005
 
 _state = threading.local()
 _callers_lock = threading.Lock()
-_callers: list[Any] = []
+_callers: list[list[int]] = []
 
 
 @contextmanager
 def numerics() -> Iterator[None]:
     """One BLAS thread and no floating-point warnings; the last caller out restores its settings."""
     with _callers_lock:
-        _callers.append(_callers[0] if _callers else _controller().limit(limits=1))
+        counts = _callers[0] if _callers else [blas.get_num_threads() for blas in _libraries()]
+        _callers.append(counts)
+        _set_threads([1] * len(counts))
     try:
         with np.errstate(all="ignore"):
             yield
     finally:
         with _callers_lock:
-            limiter = _callers.pop()
+            _callers.pop()
             if not _callers:
-                limiter.restore_original_limits()
+                _set_threads(counts)
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
@@ -98,8 +100,10 @@ def spans(rows: int, cells: int, results: int = 0) -> list[slice]:
 
     Cores are seldom equally fast, so a large job is cut into more shares than there are cores.
     """
+    if cells < 2 * CELLS_WORTH_A_SHARE or _is_worker():
+        return [slice(0, rows)]
     most = max(CORES, min(SHARES_A_CORE * CORES, cells // (150 * results + 1)))
-    count = 1 if _is_worker() else max(1, min(most, rows, cells // CELLS_WORTH_A_SHARE))
+    count = max(1, min(most, rows, cells // CELLS_WORTH_A_SHARE))
     count -= count % CORES if count > CORES else 0
     return [slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]
 
@@ -114,6 +118,11 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(CORES, "priorfit", partial(np.seterr, all="ignore"))
 
 
+def _set_threads(counts: list[int]) -> None:
+    for blas, count in zip(_libraries(), counts, strict=True):
+        blas.set_num_threads(count)
+
+
 @cache
-def _controller() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> Any:
+    return ThreadpoolController().select(user_api="blas").lib_controllers

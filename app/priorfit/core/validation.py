@@ -91,7 +91,7 @@ def _plan_path(problem: Problem) -> tuple[float, float, int]:
     cheap = problem.likelihood.family.quadratic and len(units) <= problem.likelihood.rows
     if sparse[searched].all():
         return top, 10 ** (-1 / 12), FIRST_POINTS if cheap else FIRST_POINTS // 2
-    count = FIRST_POINTS if cheap or not stack.tail_df.any() else FIRST_POINTS // 2
+    count = FIRST_POINTS if cheap or not stack.has_tails else FIRST_POINTS // 2
     return top, 10 ** (-1 / 8 if subset[searched].all() else -1 / 5), count
 
 

@@ -21,12 +21,13 @@ class WorkingSet:
         self._descent = Descent(min(len(start), FIRST_ROOM))
         penalty = conditions.penalty
         self._outside = penalty.movable.copy()
+        self._movable = np.count_nonzero(penalty.movable)
         few = len(start) <= ALL_COORDINATES
         self._admit(np.flatnonzero(self._outside if few else penalty.face(start)))
 
     @property
     def is_whole(self) -> bool:
-        return not self._outside.any()
+        return len(self._columns) == self._movable
 
     def descend(self) -> bool:
         """Go to the minimum under the conditions' present edges, and say if the set got there."""

@@ -88,9 +88,10 @@ def _estimates(design: Design, fit: Fit, theta: Floats) -> Floats:
     """The user's coefficients. One that rests on a corner or a wall is exactly there."""
     problem, penalty = fit.solution.problem, fit.solution.penalty
     to_user = problem.structure.to_user if theta.dtype == float else design.to_user(theta.dtype)
-    resting = ~penalty.face(fit.point) & ~problem.stack.loose
+    stack = problem.stack
+    resting = ~(penalty.face(fit.point) | stack.loose)
     estimates: Floats = np.where(resting, fit.point, to_user.apply(theta).astype(float))
-    return np.asarray(estimates.clip(problem.stack.lower, problem.stack.upper) + 0.0)  # not −0
+    return np.minimum(np.maximum(estimates, stack.lower), stack.upper) + 0.0  # not −0
 
 
 def _metrics(fit: Fit) -> dict[str, float | None]:

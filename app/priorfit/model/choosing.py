@@ -25,6 +25,8 @@ from priorfit.model.spec import Beliefs
 from priorfit.schemas.fit import CrossValidation
 from priorfit.tables.spelling import is_number
 
+_USUAL_FOLDS = CrossValidation()
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -48,7 +50,7 @@ class Trial:
 class Chooser:
     def __init__(self, drafter: Drafter) -> None:
         self.drafter, self.options = drafter, drafter.options
-        self.cv = self.options.cv or CrossValidation()
+        self.cv = self.options.cv or _USUAL_FOLDS
         self._scorer: Family | None = None
         self._latest: tuple[Proposal, Draft] | None = None
 
@@ -188,7 +190,7 @@ class Chooser:
 
 def _with_an_answer(problem: Problem, scores: Scores, best: int) -> int:
     """A subset that suits the folds may separate all the rows; then a stronger λ serves."""
-    if problem.stack.toll.any() and not problem.likelihood.family.quadratic:
+    if problem.stack.has_tolls and not problem.likelihood.family.quadratic:
         for place in range(best, 0, -1):
             with suppress(Separated):
                 estimate(problem, Goal(float(scores.strengths[place])))

@@ -23,6 +23,7 @@ from priorfit.tables.table import Table
 from priorfit.tables.terms import quote
 
 MOST_DEGREE = 10
+_AS_REQUESTED = [Candidate()]
 _NOT_FEATURES = {"date": "dates", "identifier": "text that is different in every row"}
 
 
@@ -94,7 +95,7 @@ class Drafter:
 def _proposals(options: FitOptions, columns: tuple[str, ...], limits: Limits) -> Iterator[Proposal]:
     implied = f"{quote(clean_text('y' if options.target is None else options.target))} ~ ."
     left = None
-    for number, candidate in enumerate(options.candidates or [Candidate()]):
+    for number, candidate in enumerate(options.candidates or _AS_REQUESTED):
         texts = (candidate.formula, options.formula, implied)
         outline = outline_of(next(text for text in texts if text is not None), columns, limits)
         if outline.formula.response != (left := left or outline.formula.response):

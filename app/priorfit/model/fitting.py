@@ -24,4 +24,5 @@ def fit_model(table: Table, options: FitOptions, limits: Limits = DEFAULT_LIMITS
             warnings.append(caveat("posterior_skipped", detail))
         if options.missing == "drop":
             extras["dropped_rows"] = draft.batch.dropped
-        return build(draft, posterior, extras, warnings).named(options.id, 1)
+        model = build(draft, posterior, extras, warnings)
+    return model if options.id is None else model.named(options.id, 1)

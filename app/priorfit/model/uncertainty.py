@@ -40,7 +40,7 @@ def quantify(
     df = max(solution.spare_rows, 0.1) if problem.noise is None else np.inf
     same = quadratic.gram is minimum.bowl.quadratic.gram
     bowl = minimum.bowl if quadratic is minimum.bowl.quadratic else Bowl(quadratic, basis)
-    known = minimum.factor if same and not penalty.kinked.any() else None
+    known = minimum.factor if same and penalty.is_smooth else None
     posterior = approximate(bowl, penalty, fit.point, noise, known)
     shift, root = basis.apply(posterior.mean - fit.point), basis.apply(posterior.root)
     user_root = to_user.apply(root)
@@ -51,12 +51,12 @@ def quantify(
     found[:, absent] = np.nan
     stated = ~(stack.flat | stack.evidence | stack.searched | (stack.toll > 0))
     clashes = np.full(len(estimates), np.nan)
-    if noise > 0 and (stated.any() or penalty.kinked.any()):
+    if noise > 0 and (stated.any() or not penalty.is_smooth):
         clashes = conflicts(posterior, penalty, stated, noise, df)
         # With more columns than rows, what "the data" say of one rests on the others' priors.
         clashes[~stated & (len(stated) > problem.likelihood.rows)] = np.nan
     kind = "expectation_propagation" if posterior.tilted else "gaussian"
-    kind = "selected_subset" if stack.toll.any() else kind
+    kind = "selected_subset" if stack.has_tolls else kind
     return Uncertainty(kind, found, fit.theta + shift, root, df, clashes)
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from priorfit.core.families import FAMILIES
-from priorfit.core.kernels.scan import scan
+from priorfit.core.kernels.compiled import load_kernels
 from priorfit.core.kernels.sweep import on_blocks
 from priorfit.model.export import dump_model
 from priorfit.model.fitting import fit_model
@@ -20,6 +20,6 @@ def warm_up() -> None:
         "prior": {"type": "laplace", "lambda": 0.01},
     }
     dump_model(fit_model(from_python(table), FitOptions.model_validate(options)))
-    scan(np.ones((2, 2)), np.ones(2), np.ones(2))
+    load_kernels()
     for family in FAMILIES.values():
         on_blocks(family.rows)

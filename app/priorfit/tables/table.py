@@ -65,7 +65,7 @@ class Table:
     def numbers(self, name: str) -> Floats:
         """The column as finite numbers, with NaN where a cell is missing. Do not write to it."""
         values = self._ask(name, lambda column: column.numbers())
-        if (infinite := np.isinf(values)).any():
+        if np.count_nonzero(infinite := np.isinf(values)):
             detail = "the value is infinite or too large. Correct it, or leave the cell empty."
             raise self.bad_cells("not_finite", name, np.flatnonzero(infinite), detail)
         return values

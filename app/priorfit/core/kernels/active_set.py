@@ -40,7 +40,8 @@ class Descent:
             self._factor = enlarged(self._factor[: self._count, : self._count], room, room)
             self._members, self._scratch = np.resize(self._members, room), np.empty((7, room))
         self._block[old:size, :size], self._block[:old, old:size] = strip, strip[:, :old].T
-        self.force, self.point = np.append(self.force, force), np.append(self.point, point)
+        self.force = np.concatenate([self.force, force])
+        self.point = np.concatenate([self.point, point])
         self._newcomers += size - old
 
     def run(self, edges: Floats, slack: Floats) -> bool:

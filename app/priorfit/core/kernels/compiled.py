@@ -20,6 +20,7 @@ _LOOSE = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "_nrt": F
 _STRICT = _LOOSE | {"fastmath": {"contract"}, "forceinline": True}
 # Each is called with the `numba` module before anything is compiled.
 _registrations: list[Callable[[Any], object]] = []
+_loaders: list[Callable[[], object]] = []
 
 
 class Argument(NamedTuple):
@@ -54,6 +55,8 @@ def kernel(
                 _stamped(function)
             )
 
+        _loaders.append(compiled)
+
         @wraps(function)
         def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
             return cast("Result", compiled()(*args, **kwargs))
@@ -61,6 +64,12 @@ def kernel(
         return call
 
     return decorate
+
+
+def load_kernels() -> None:
+    """Compile or load every kernel that has been declared."""
+    for load in _loaders:
+        load()
 
 
 def helper(function: Function) -> Function:

@@ -70,7 +70,8 @@ def place_rows(
         matrix.dense = matrix.dense.copy()
     lowest, highest, total, squares = _survey(layout, inputs, matrix)
     center = matrix.dense[0] + total / inputs.rows
-    center[layout.tangled[layout.tangled <= layout.dense] - 1] = 0
+    if len(layout.tangled):
+        center[layout.tangled[layout.tangled <= layout.dense] - 1] = 0
     if earlier:
         center += earlier.share(inputs) * (earlier.design.center - center)
     elif (np.abs(center) <= 0.05 * (highest - lowest)).all():
@@ -78,7 +79,7 @@ def place_rows(
     gap = matrix.dense[0] - center
     squares = squares + gap * (2 * total + inputs.rows * gap)
     matrix.surveyed = Scan(lowest, highest, total + inputs.rows * gap, squares)
-    matrix.center = center if center.any() else None
+    matrix.center = center if np.count_nonzero(center) else None
     extents = _extents(layout, inputs, matrix, np.maximum(highest - center, center - lowest))
     design = Design(layout, nodes, center, *_ranges(layout, inputs, earlier))
     from_user = layout.shift(nodes, 0 * nodes, -center)
@@ -119,19 +120,20 @@ def _extents(layout: Layout, inputs: Inputs, matrix: Matrix, of_dense: Floats) -
     if matrix.values is not None:
         for at, values in zip(layout.categorical_parts, matrix.values, strict=True):
             extents[layout.starts[at] : layout.starts[at + 1]] = np.abs(values).max()
-    if (extreme := ~(extents < LARGEST) | ((extents > 0) & (extents < SMALLEST))).any():
+    extreme = ~(extents < LARGEST) | ((extents > 0) & (extents < SMALLEST))
+    if np.count_nonzero(extreme):
         detail = "its values are too large or too small to square. Change its unit."
         raise inputs.table.bad_cells("out_of_range", layout.names[extreme.argmax()], [], detail)
     return extents
 
 
-def _survey(layout: Layout, inputs: Inputs, matrix: Matrix) -> Floats:
+def _survey(layout: Layout, inputs: Inputs, matrix: Matrix) -> Scan:
     """The dense columns' scan about the first row. The plain ones' was made when they were read."""
     plain, derived = inputs.places(layout.plain), matrix.dense[:, len(layout.plain) :]
-    found = np.array(inputs.scanned)[:, plain]
-    if derived.size:
-        found = np.hstack([found, scan(derived, np.ones(inputs.rows), derived[0].copy())])
-    return found
+    found = Scan(*(line[plain] for line in inputs.scanned))
+    if not derived.size:
+        return found
+    return Scan(*np.hstack([found, scan(derived, np.ones(inputs.rows), derived[0].copy())]))
 
 
 def _check_size(layout: Layout, inputs: Inputs, limits: Limits) -> None:

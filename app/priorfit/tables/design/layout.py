@@ -281,6 +281,8 @@ def lay_out(
 
 def _longest_last(parts: Sequence[Part]) -> tuple[Part, ...]:
     """Move to the end the part with most cells, among those with no other powers to precede."""
+    if not parts:
+        return ()
     sharing = Counter(part.key[1] for part in parts)
     alone = [part for part in parts if part.categories and sharing[part.key[1]] == 1]
     last = max(alone, key=lambda part: len(part.cells), default=None)
