@@ -74,7 +74,7 @@ class Matrix:
 
     def chunks(self, share: slice) -> Iterator[tuple[slice, "Matrix"]]:
         """Centred pieces of a modest size, so that the table is never copied whole."""
-        step = min(max(CELLS_IN_CACHE // self.width, 8 * min(self.width, 256)), 16_384)
+        step = min(max(CELLS_IN_CACHE // (2 * self.width), 256), 16_384)
         for start in range(share.start, share.stop, step):
             rows = slice(start, min(start + step, share.stop))
             piece = self.take(rows)

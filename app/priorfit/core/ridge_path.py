@@ -37,7 +37,7 @@ class RidgePath:
         pull = (searched * (stack.loc - fit.point)[face]) @ axes[face]
         self.axes = problem.coordinates.basis.apply(axes)
         self.moves = self.gains * np.outer(pull, grid - reference)
-        self.center = fit.theta
+        self.center, self.weakest = fit.theta, grid.argmin()
 
     @property
     def thetas(self) -> Floats:
@@ -46,22 +46,22 @@ class RidgePath:
         return thetas
 
     def left_out_losses(self) -> tuple[Floats, Floats]:
-        """Each row's deviance when it is left out but the penalty stays, and its top leverage."""
+        """Each row's deviance when it is left out but the penalty stays, and its top leverage.
+
+        The losses have a line for each strength.
+        """
         likelihood, matrix = self.likelihood, self.likelihood.matrix
-        losses, leverage = np.empty((matrix.rows, self.gains.shape[1])), np.empty(matrix.rows)
+        losses, leverage = np.empty((self.gains.shape[1], matrix.rows)), np.empty(matrix.rows)
+        axes = np.column_stack([self.axes, self.center])
+        target = likelihood.target - (0 if likelihood.offset is None else likelihood.offset)
 
         def fill(share: slice) -> None:
             for rows, chunk in matrix.chunks(share):
-                along, weights = chunk.times(self.axes), likelihood.weights[rows, None]
-                residual = likelihood.target[rows] - chunk.times(self.center)
-                if likelihood.offset is not None:
-                    residual -= likelihood.offset[rows]
-                residuals = residual[:, None] - along @ self.moves
-                hats = weights * (np.square(along, out=along) @ self.gains)
-                losses[rows], leverage[rows] = (
-                    weights * (residuals / (1 - hats)) ** 2,
-                    hats.max(axis=1),
-                )
+                along, weights = chunk.times(axes), likelihood.weights[rows]
+                residuals = target[rows] - along[:, -1] - (along[:, :-1] @ self.moves).T
+                hats = (np.square(along, out=along)[:, :-1] @ self.gains).T * weights
+                leverage[rows] = hats[self.weakest]
+                losses[:, rows] = weights * (residuals / (1 - hats)) ** 2
 
-        in_parallel(fill, matrix.shares())
+        in_parallel(fill, matrix.shares(matrix.size**2 // 8))
         return losses, leverage

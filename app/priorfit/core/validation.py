@@ -55,20 +55,26 @@ def cross_validate(problem: Problem, scorer: Family) -> Scores:
     validator = _Validator(problem, folds, scorer)
     saturated = problem.likelihood.matrix.size > problem.likelihood.rows
     most = MOST_SATURATED_POINTS if saturated else MOST_POINTS
-    grid, totals = np.empty(0), np.empty((len(folds), 0))
+    found = np.empty((3, 0))
     while True:
-        more = top * ratio ** np.arange(len(grid), len(grid) + count)
-        grid, totals = np.append(grid, more), np.hstack([totals, validator.totals(more)])
-        losses, count = np.nan_to_num(totals.sum(axis=0), nan=np.inf, posinf=np.inf), MORE_POINTS
+        grid = top * ratio ** np.arange(found.shape[1], found.shape[1] + count)
+        found = np.hstack([found, [grid, *_mean_and_error(validator.totals(grid), folds.sizes)]])
+        losses, count = np.nan_to_num(found[1], nan=np.inf, posinf=np.inf), MORE_POINTS
         falling = searching and losses[-3:].min() < (1 - 1e-4) * losses[:-3].min()
-        if not falling or len(grid) >= most:
+        if not falling or len(losses) >= most:
             break
     if not (usable := np.isfinite(losses)).any():
         raise validator.failure
-    sizes = folds.sizes[:, None]
-    losses, means = losses[usable] / sizes.sum(), totals[:, usable] / sizes
-    variance = (sizes * (means - losses) ** 2).sum(axis=0) / sizes.sum()
-    return Scores(grid[usable], losses, np.sqrt(variance / np.float64(len(sizes) - 1)))
+    return Scores(*found[:, usable])
+
+
+def _mean_and_error(totals: Floats, sizes: Indices) -> tuple[Floats, Floats]:
+    """Of a row's loss, from each fold's total. There may be millions, so `totals` is used up."""
+    mean = totals.sum(axis=1) / sizes.sum()
+    totals /= sizes
+    totals -= mean[:, None]
+    variance = np.square(totals, out=totals) @ (sizes / sizes.sum())
+    return mean, np.sqrt(variance / np.float64(len(sizes) - 1))
 
 
 def _plan_path(problem: Problem) -> tuple[float, float, int]:
@@ -104,13 +110,20 @@ class _Validator:
             _ = problem.opening  # before the threads that all need it
 
     def totals(self, grid: Floats) -> Floats:
-        """The held-out deviance of each fold at each strength."""
+        """The held-out deviance at each strength, in each fold."""
         count = len(self.folds)
-        totals, refitted = np.empty((count, len(grid))), np.arange(count)
         if self.folds.single_rows and is_ridge(self.problem):
-            totals[self.folds.labels], leverage = RidgePath(self.problem, grid).left_out_losses()
-            refitted = self.folds.labels[_influential(self.problem, leverage)]
-        jobs = [self._score(fold, grid, totals[fold]) for fold in refitted.tolist()]
+            # Each fold is a row, and no sum over them depends on their order.
+            totals, leverage = RidgePath(self.problem, grid).left_out_losses()
+            places = _influential(self.problem, leverage)
+            refitted = self.folds.labels[places]
+        else:
+            totals = np.empty((len(grid), count))
+            places = refitted = np.arange(count)
+        jobs = [
+            self._score(fold, grid, totals[:, place])
+            for fold, place in zip(refitted.tolist(), places.tolist(), strict=True)
+        ]
         if not self.problem.likelihood.matrix.is_large:
             deque(chain(*jobs), maxlen=0)
         elif count <= FOLDS_KEPT_WARM:
@@ -170,6 +183,6 @@ def _influential(problem: Problem, leverage: Floats) -> Indices:
     if matrix.rows <= most:
         return np.arange(matrix.rows)
     # A row's share of any column's variance is at most its leverage without a penalty.
-    strongest = np.argsort(-leverage)[:most]
-    decisive[strongest[leverage[strongest] > NOTICEABLE_INFLUENCE + 3 * leverage.mean()]] = True
+    noticeable = np.flatnonzero(leverage > NOTICEABLE_INFLUENCE + 3 * leverage.mean())
+    decisive[noticeable[np.argsort(-leverage[noticeable])[:most]]] = True
     return np.flatnonzero(decisive)
