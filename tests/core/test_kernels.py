@@ -21,7 +21,7 @@ def each_row(family, target, eta):
     codes = np.arange(1, rows + 1, dtype=np.int32)[None]
     matrix = Matrix(np.empty((rows, 0)), None, codes, None, rows + 1, rows)
     outcomes = Outcomes(family, target, family.anchor(target), np.ones(rows))
-    totals = total_rows(matrix, outcomes, np.append(0, eta), np.arange(1))
+    totals = total_rows(matrix, outcomes, np.append(0, eta), with_gram=True)
     return totals.deviance, totals.slope[1:], totals.gram.tail
 
 
@@ -65,7 +65,7 @@ def test_a_pass_equals_the_plain_sums(shape):
     target, offset = rng.poisson(2, rows).astype(float), rng.normal(size=rows)
     weights = rng.random(rows) * (rng.random(rows) < 0.8)
     outcomes = Outcomes(family, target, family.anchor(target), weights, offset)
-    totals = total_rows(matrix, outcomes, theta, np.arange(1 + width))
+    totals = total_rows(matrix, outcomes, theta, with_gram=True)
 
     Z = matrix.columns(np.arange(size)).T
     mean = np.exp(Z @ theta + offset)

@@ -5,7 +5,6 @@ import numpy as np
 from priorfit.core.arrays import Floats
 from priorfit.core.conditions import Conditions
 from priorfit.core.convex import MOST_ROUNDS
-from priorfit.core.curvature import has_costly_curvature, secant_update
 from priorfit.core.failures import NotConverged
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Bowl
@@ -33,7 +32,7 @@ class LassoPath:
         self._per_strength = stack.searched * stack.lasso * units / 2
         self._fixed = ~stack.searched * self._penalty.lasso / 2
         self._carries = (
-            has_costly_curvature(problem.likelihood.matrix) and not problem.likelihood.wide
+            problem.likelihood.matrix.has_costly_products and not problem.likelihood.wide
         )
         self._working = self._work_on(problem.bowl, self._penalty.clip(problem.start))
 
@@ -53,7 +52,7 @@ class LassoPath:
             if drift < goal.leeway:
                 return theta
             if self._carries and drift < min(last_drift / 2, 2):
-                there = secant_update(here, likelihood.expand(theta, here.gram))
+                there = likelihood.expand(theta, here.gram).corrected_by(here)
             else:
                 there = likelihood.expand(theta)
             if not (drift < last_drift and np.isfinite(there.value + there.slope.sum())):

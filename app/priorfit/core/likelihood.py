@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from priorfit.core.arrays import Floats, Indices, Mask
+from priorfit.core.arrays import Floats, Indices
 from priorfit.core.families import Family
 from priorfit.core.gram import StoredGram
 from priorfit.core.lazy import cached_property
@@ -15,6 +15,8 @@ from priorfit.core.row_gram import Gram, RowGram
 
 # Below this many columns a stored Gram matrix is cheap whatever the number of rows.
 ALWAYS_STORED = 150
+SAMPLE_SHARE = 16
+SAMPLE_ROWS_PER_COLUMN = 12
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,17 @@ class Likelihood:
         columns = self.matrix.size - self.matrix.tail
         return self.past is None and columns > max(self.matrix.rows, ALWAYS_STORED)
 
+    @property
+    def sample_size(self) -> int:
+        """How many of the rows give a useful start."""
+        return max(self.matrix.rows // SAMPLE_SHARE, SAMPLE_ROWS_PER_COLUMN * self.matrix.size)
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether it pays to fit a sample first."""
+        tall = self.matrix.rows > max(4 * self.sample_size, 20_000)
+        return tall and not self.past and self.matrix.has_costly_products
+
     def take(self, rows: slice | Indices) -> "Likelihood":
         target, anchor = self.target[rows], self.anchor[rows]
         offset = None if self.offset is None else self.offset[rows]
@@ -79,37 +92,15 @@ class Likelihood:
         own = RowGram(self.matrix, self.weights)
         return self.past.moments.plus(own.stored()) if self.past else own
 
-    def expand(
-        self,
-        theta: Floats,
-        gram: Gram | None = None,
-        expected: bool = False,
-        only: Mask | None = None,
-    ) -> Quadratic:
-        """The deviance about θ, in one pass over the rows. `expected` takes Fisher's information.
+    def expand(self, theta: Floats, gram: Gram | None = None, expected: bool = False) -> Quadratic:
+        """The deviance about θ, in one pass over the rows.
 
-        A `gram` that is given stands in for the curvature. With `only`, which leaves out some
-        columns of a dense matrix, it stands in just for the diagonal of those.
+        A `gram` that is given stands in for the curvature. `expected` takes Fisher's information.
         """
-        matrix = self.matrix
-        outcomes = Outcomes(
-            self.family, self.target, self.anchor, self.weights, self.offset, expected
-        )
-        crossed = np.arange(matrix.coded) if only is None else np.flatnonzero(only)
-        if gram and only is None:
-            found, own = total_rows(matrix, outcomes, theta), gram
-        elif self.wide:
-            curvatures = np.empty(matrix.rows)
-            found, own = (
-                total_rows(matrix, outcomes, theta, None, curvatures),
-                RowGram(matrix, curvatures),
-            )
-        else:
-            found = total_rows(matrix, outcomes, theta, crossed)
-            assert found.gram is not None
-            own = found.gram
-            if gram and only is not None:
-                np.fill_diagonal(own.panel, np.where(only, own.diagonal, gram.diagonal))
+        rows = Outcomes(self.family, self.target, self.anchor, self.weights, self.offset, expected)
+        curvatures = np.empty(self.matrix.rows if self.wide else 0)
+        found = total_rows(self.matrix, rows, theta, gram is None and not self.wide, curvatures)
+        own = gram or found.gram or RowGram(self.matrix, curvatures)
         quadratic = Quadratic(theta, max(found.deviance, 0.0), found.slope, own, found.pearson)
         if not self.past:
             return quadratic

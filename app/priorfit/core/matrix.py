@@ -11,10 +11,13 @@ from priorfit.core.arrays import Floats, Indices
 from priorfit.core.kernels.levels import level_sums
 from priorfit.core.kernels.scan import Scan, scan
 from priorfit.core.kernels.sketch import Sketch
+from priorfit.core.kernels.squares import picked
 from priorfit.core.lazy import cached_property
 from priorfit.core.threads import spans
 
 CELLS_IN_CACHE = 200_000
+# Multiplications in a Gram matrix, from which it pays to avoid forming one.
+COSTLY_PRODUCTS = 2e7
 
 
 @dataclass
@@ -56,6 +59,12 @@ class Matrix:
         """Whether its folds gain by threads. Small fits are mostly Python, where threads queue."""
         return self.rows * self.width > 100_000
 
+    @property
+    def has_costly_products(self) -> bool:
+        """Whether a pass that forms a Gram matrix costs far more than one that does not."""
+        products = self.width**2 + 20 * len(self.codes) ** 2
+        return products > 150 and self.rows * products > COSTLY_PRODUCTS
+
     @cached_property
     def sketch(self) -> Sketch:
         found = self._scan(np.ones(self.rows))
@@ -67,6 +76,17 @@ class Matrix:
         by_column = self.dense.flags.f_contiguous and not isinstance(rows, slice)
         dense = _along(self.dense.T, rows).T if by_column else self.dense[rows]
         return Matrix(dense, self.center, _along(self.codes, rows), values, self.size, self.tail)
+
+    def among(self, columns: Indices) -> "Matrix":
+        """A copy of some columns of a matrix without categories. The ones come first."""
+        places, rows = columns[1:] - 1, np.arange(self.rows)
+        if self.dense.flags.f_contiguous:
+            dense = picked(self.dense.T, places, rows).T
+        else:
+            dense = picked(self.dense, rows, places)
+        center = None if self.center is None else self.center[places]
+        surveyed = self.surveyed and Scan(*(line[places] for line in self.surveyed))
+        return Matrix(dense, center, self.codes, None, len(columns), surveyed=surveyed)
 
     def shares(self, more: int = 0, results: int = 0) -> list[slice]:
         """The rows, split between threads. Each row's work is as if it had `more` cells."""

@@ -5,8 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from priorfit.core.arrays import Floats, Mask
-from priorfit.core.curvature import has_costly_curvature, in_play, secant_update, suffices
+from priorfit.core.arrays import Floats
 from priorfit.core.failures import NotConverged, Separated, Unidentified
 from priorfit.core.gram import StoredGram
 from priorfit.core.lazy import cached_property
@@ -36,7 +35,6 @@ class Position:
     bowl: Bowl
     point: Floats
     exact: bool = True  # the curvature is this point's own, and not carried from another
-    crossed: Mask | None = None  # it is known only among these coefficients
 
 
 @dataclass(frozen=True)
@@ -75,8 +73,10 @@ def descend(
     if problem.likelihood.family.quadratic:
         solution = solve(at.bowl, before.minimum.point if before else at.point, before, FINE)
         return Fit(solution, at)
-    costly, basis = has_costly_curvature(problem.likelihood.matrix), at.bowl.basis
+    costly, basis = problem.likelihood.matrix.has_costly_products, at.bowl.basis
     quick, tolerance = goal.quick, goal.leeway or (LARGE_TOLERANCE if costly else TOLERANCE)
+    # The wider the table, the slower a carried curvature may converge and still be the cheaper way.
+    slowest_rate = min(max(problem.likelihood.matrix.width / 400, 0.1), 0.5)
     drifts = [np.inf]
     for count in range(MOST_STEPS):
         # The strengths need be no more exact than the quadratic that they are tuned on.
@@ -91,8 +91,8 @@ def descend(
         moves = np.abs(basis.apply(step)) * problem.extents
         drift = moves.max()
         arrived = drift < tolerance or (drift > drifts[-1] / 2 and _is_rounding(at, step))
-        tuned = precision < tolerance or not problem.stack.depends_on_noise
-        if arrived and (quick or (tuned and _saw_enough(problem, goal, at, solution, step))):
+        tuned = precision < tolerance or not problem.is_tuned
+        if arrived and (quick or (tuned and at.exact)):
             return Fit(solution, at)
         if count >= 6 and drift > 0.01:
             _check_separation(problem, at.likelihood, solution, step)
@@ -102,14 +102,8 @@ def descend(
             solve = at_strengths_of(replace(solution, at_jump=True), solution.penalty)
         # The last expansion must be exact, so it is made as soon as it is expected to suffice.
         expected = drift * min(drift / drifts[-1], 0.5) if count else drift
-        last = not quick and expected < tolerance / 2
-        in_part = costly and not (quick or (last and goal.curvature))
-        crossed = _crossed(problem, solution) if in_part else None
-        # The costlier a fresh curvature, the slower a carried one may converge and still pay.
-        width = problem.likelihood.matrix.width if crossed is None else crossed.sum()
-        rate = 0.5 if quick else min(max(width / 400, 0.1), 0.5)
-        reuse = costly and not last and drift < min(drifts[-1] * rate, 2)
-        at = _search_line(at, solution, reuse and (count > 0 or crossed is None), crossed)
+        brisk = drift < min(drifts[-1] * (0.5 if quick else slowest_rate), 2)
+        at = _search_line(at, solution, costly and brisk and (quick or expected > tolerance / 2))
         drifts.append(drift)
     raise NotConverged(np.flatnonzero(moves > 0.1 * drift))
 
@@ -123,26 +117,6 @@ def at_strengths_of(solution: Solution, penalty: Penalty) -> Solver:
     return solve
 
 
-def _crossed(problem: Problem, solution: Solution) -> Mask | None:
-    """The coefficients whose curvature matters, if a lasso leaves few enough to gain by it."""
-    likelihood, tangled = problem.likelihood, problem.structure.to_user.tangled
-    if likelihood.past or likelihood.wide or len(likelihood.matrix.codes) or len(tangled):
-        return None
-    if problem.stack.has_tolls or problem.stack.has_tails or not problem.stack.lasso.any():
-        return None
-    playing = in_play(solution.minimum)
-    return playing if playing.mean() < 0.7 else None
-
-
-def _saw_enough(
-    problem: Problem, goal: Goal, at: Position, solution: Solution, step: Floats
-) -> bool:
-    """Whether the last step was taken on the exact curvature, as far as that can matter."""
-    if at.crossed is None or not at.exact:
-        return at.exact
-    return not goal.curvature and suffices(at.crossed, solution.minimum, step, problem.extents)
-
-
 def _is_rounding(at: Position, step: Floats) -> bool:
     """Near-dependent columns can move far on rounding alone, while no row's predictor moves."""
     move = at.bowl.basis.apply(step)
@@ -151,20 +125,20 @@ def _is_rounding(at: Position, step: Floats) -> bool:
     return bool(np.abs(at.likelihood.matrix.times(move)).max() < TOLERANCE)
 
 
-def _search_line(at: Position, solution: Solution, reuse: bool, crossed: Mask | None) -> Position:
+def _search_line(at: Position, solution: Solution, reuse: bool) -> Position:
     """Halve the step until the objective does not rise."""
     penalty, here, basis = solution.penalty, at.bowl.quadratic, at.bowl.basis
     inside = np.array_equal(penalty.clip(at.point), at.point)
     ceiling = here.value + penalty.value(at.point) if inside else np.inf
     ceiling += 1e-10 * (ceiling + here.gram.first[0])
-    point, reuse = solution.minimum.point, reuse and isinstance(here.gram, StoredGram)
+    point = solution.minimum.point
+    carried = here.gram if reuse and isinstance(here.gram, StoredGram) else None
     for _ in range(MOST_HALVINGS):
-        carried = here.gram if reuse or crossed is not None else None
-        there = at.likelihood.expand(basis.apply(point), carried, only=None if reuse else crossed)
+        there = at.likelihood.expand(basis.apply(point), carried)
         if there.value + penalty.value(point) <= ceiling and np.isfinite(there.slope).all():
-            there = secant_update(here, there) if reuse else there
-            return Position(at.likelihood, Bowl(there, basis), point, not reuse, crossed)
-        point, reuse, crossed = (point + at.point) / 2, False, None
+            there = there.corrected_by(here) if carried else there
+            return Position(at.likelihood, Bowl(there, basis), point, exact=carried is None)
+        point, carried = (point + at.point) / 2, None
     raise NotConverged
 
 

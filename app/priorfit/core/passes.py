@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from priorfit.core.arrays import NO_INDICES, Floats, Indices
+from priorfit.core.arrays import Floats
 from priorfit.core.families import Family, Gaussian
 from priorfit.core.gram import StoredGram
 from priorfit.core.kernels.squares import assemble
@@ -36,14 +36,10 @@ def total_rows(
     matrix: Matrix,
     outcomes: Outcomes,
     theta: Floats,
-    crossed: Indices | None = None,
+    with_gram: bool = False,
     curvatures: Floats = _NO_VECTOR,
 ) -> Totals:
-    """The deviance at θ with its slope. Each row's curvature goes into `curvatures`, if given.
-
-    With `crossed`, which are the ones and some dense columns in order, there is a Gram matrix too.
-    It is zero at the other dense columns, of which a matrix with categories may have none.
-    """
+    """The deviance at θ with its derivatives. Each row's curvature goes into any `curvatures`."""
     family, dense, size, end = outcomes.family, matrix.dense, matrix.size, matrix.coded
     by_row = not dense.flags.f_contiguous
     inputs = (
@@ -61,9 +57,8 @@ def total_rows(
         _NO_TABLE if matrix.values is None else matrix.values,
         np.concatenate([theta, [0.0]]),
         theta[1:end].nonzero()[0],
-        NO_INDICES if crossed is None else crossed[1:] - 1,
     )
-    height, head = 0 if crossed is None else len(crossed) + -len(crossed) % 4, size - matrix.tail
+    height, head = (end + -end % 4) * with_gram, size - matrix.tail
     levels = size + 1 - end if height else 0
 
     def total_share(share: slice) -> list[Floats]:
@@ -73,7 +68,7 @@ def total_rows(
         sums = sweep(*inputs, share.start, share.stop, *scratch, curvatures, *outputs)
         return [np.array(sums), *outputs]
 
-    products = height**2 // 16 + bool(height) * 10 * len(matrix.codes) ** 2
+    products = height**2 // 16 + with_gram * 10 * len(matrix.codes) ** 2
     shares = matrix.shares(products, size + height**2 + levels * head)
     found, *others = in_parallel(total_share, shares)
     for other in others:
@@ -81,16 +76,16 @@ def total_rows(
             total += part
     (deviance, pearson), slope, square, strip, diagonal = found
     gram = None
-    if crossed is not None:
+    if with_gram:
         gram = StoredGram(np.zeros((size, head)), diagonal[head - end : -1])
-        assemble(square, crossed, strip[:-1], diagonal, gram.panel)
+        assemble(square, strip[:-1], diagonal, gram.panel)
     return Totals(float(deviance), float(pearson), slope[:-1], gram)
 
 
 def products(matrix: Matrix, weights: Floats, vector: Floats, with_gram: bool) -> Totals:
     """Zᵀ W Z `vector` as the slope, and Zᵀ W Z itself if it is wanted."""
-    zeros, crossed = np.zeros(matrix.rows), np.arange(matrix.coded) if with_gram else None
-    return total_rows(matrix, Outcomes(Gaussian(), zeros, zeros, weights), -vector, crossed)
+    zeros = np.zeros(matrix.rows)
+    return total_rows(matrix, Outcomes(Gaussian(), zeros, zeros, weights), -vector, with_gram)
 
 
 def column_sums(matrix: Matrix, values: Floats) -> Floats:

@@ -34,7 +34,7 @@ class Path:
             if searching and not (self._lasso or self._fit) and is_lasso(training):
                 self._lasso = LassoPath(training, grid[0])
             for place, strength in enumerate(grid.tolist()):
-                goal = Goal(strength, leeway=PATH_LEEWAY * searching, curvature=False)
+                goal = Goal(strength, leeway=PATH_LEEWAY * searching)
                 thetas[:, place] = self._theta(goal)
                 yield
         except NoAnswer as failure:

@@ -83,7 +83,7 @@ class Stack:
     """
 
     def __init__(self, shapes: Sequence[Shape], statement: Indices, pool: Indices) -> None:
-        self.statement = statement
+        self._shapes, self.statement = shapes, statement
         self.pool, self.pools = pool, int(pool.max()) + 1
         fields = np.array(shapes, dtype=float).T.take(statement, axis=1)
         self.loc, self.lower, self.upper, self.ridge, self.lasso, self.tail_df = fields[:6]
@@ -100,6 +100,9 @@ class Stack:
         unbounded = (self.lower == -np.inf) & (self.upper == np.inf)
         # Nothing was said about these coefficients, so they may absorb a change of basis.
         self.loose: Mask = unbounded & (self.flat | (self.evidence & (self.loc == 0)))
+
+    def among(self, columns: Indices) -> "Stack":
+        return Stack(self._shapes, self.statement[columns], self.pool[columns])
 
     def strengths(self, noise: float, variances: Floats, searched: float) -> Floats:
         """Each λ, given φ, each pool's prior variance and the cross-validated strength."""

@@ -1,11 +1,11 @@
 """Some rows and their priors, made ready to solve."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import numpy as np
 
-from priorfit.core.arrays import Floats, Mask
+from priorfit.core.arrays import Floats, Indices, Mask
 from priorfit.core.coordinates import Coordinates, Structure, choose_coordinates
 from priorfit.core.factors import factorize
 from priorfit.core.failures import Unidentified
@@ -19,6 +19,7 @@ from priorfit.core.row_gram import Gram
 from priorfit.core.threads import in_parallel
 
 MOST_PARTS = 20
+FEWEST_SKIPPABLE = 100
 
 
 @dataclass(frozen=True)
@@ -30,12 +31,41 @@ class Problem:
     given: Quadratic | None = None  # the deviance, where it is quadratic and already known
     lenient: bool = False  # hold at zero what these rows cannot identify, as a fold must
     folds: Folds | None = None  # that the rows will be validated in
+    point_only: bool = False  # no posterior will be wanted, nor the curvature that it needs
+
+    @property
+    def is_tuned(self) -> bool:
+        """Whether the penalty depends on the fit."""
+        stack = self.stack
+        return stack.by_evidence or stack.has_tails or (stack.depends_on_noise and not self.noise)
+
+    @cached_property
+    def may_be_sparse(self) -> bool:
+        """Whether a lasso may keep out so many of its plain columns that they are best skipped."""
+        stack, likelihood = self.stack, self.likelihood
+        if likelihood.matrix.coded < max(likelihood.matrix.size, FEWEST_SKIPPABLE):
+            return False
+        plain = not (len(self.structure.to_user.tangled) or likelihood.family.has_shape)
+        fixed = not (stack.has_tolls or self.is_tuned)
+        return plain and fixed and bool(stack.lasso.mean() > 0.5 and stack.flat.sum() <= 1)
+
+    @cached_property
+    def starts_whole(self) -> bool:
+        """Whether the deviance is quadratic, and is expanded once and for all."""
+        spared = self.point_only and not self.given and self.may_be_sparse
+        return self.likelihood.family.quadratic and not (spared and self.likelihood.is_costly)
+
+    def among(self, columns: Indices) -> "Problem":
+        """With only these of its plain columns, which start with the ones."""
+        likelihood = replace(self.likelihood, matrix=self.likelihood.matrix.among(columns))
+        structure, stack = self.structure.among(columns), self.stack.among(columns)
+        return Problem(likelihood, structure, stack, self.noise, lenient=self.lenient)
 
     @cached_property
     def null(self) -> Quadratic:
         """The deviance of the intercept alone."""
         likelihood = self.likelihood
-        if not likelihood.family.quadratic or likelihood.past or self.opening.point[1:].any():
+        if not self.starts_whole or likelihood.past or self.opening.point[1:].any():
             return likelihood.null(self._has_intercept)
         whole, gram = (
             self.opening,
@@ -85,7 +115,7 @@ class Problem:
 
     @cached_property
     def moments(self) -> Gram:
-        return self.opening.gram if self.likelihood.family.quadratic else self.likelihood.moments()
+        return self.opening.gram if self.starts_whole else self.likelihood.moments()
 
     @cached_property
     def coordinates(self) -> Coordinates:

@@ -7,6 +7,7 @@ import numpy as np
 
 from priorfit.core.arrays import Floats
 from priorfit.core.basis import Basis
+from priorfit.core.gram import StoredGram
 from priorfit.core.lazy import cached_property
 from priorfit.core.row_gram import Gram
 
@@ -61,6 +62,21 @@ class Quadratic:
     def moved(self, point: Floats) -> "Quadratic":
         value, slope = self.at(point)
         return Quadratic(point, value, slope, self.gram, self.scatter(value))
+
+    def corrected_by(self, earlier: "Quadratic") -> "Quadratic":
+        """BFGS: make a curvature that was carried here agree with the change of slope."""
+        gram, step, change = (
+            self.gram.stored(),
+            self.point - earlier.point,
+            earlier.slope - self.slope,
+        )
+        predicted = gram.times(step)
+        seen, expected = step @ change, step @ predicted
+        if len(gram.tail) or not 0.1 * expected < seen < 10 * expected:
+            return self
+        pair = np.array([change, predicted])
+        gram = StoredGram(pair.T / [seen, -expected] @ pair + gram.panel, gram.tail)
+        return Quadratic(self.point, self.value, self.slope, gram, self.pearson)
 
     def plus(self, other: "Quadratic", weight: float = 1.0) -> "Quadratic":
         other = other.moved(self.point)

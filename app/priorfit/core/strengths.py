@@ -35,7 +35,6 @@ class Goal:
     searched: float = 0.0  # the strength of the priors that are tuned by cross-validation
     dropped: Mask | None = None  # coefficients outside the chosen subset
     leeway: float = 0.0  # how far a row's predictor may be out, where a few digits will do
-    curvature: bool = True  # the fit must end on the curvature of every coefficient
 
     @property
     def quick(self) -> bool:

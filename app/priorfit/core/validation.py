@@ -163,7 +163,14 @@ class _Validator:
         elif likelihood.family.quadratic and not (self.folds.ordered or likelihood.wide):
             held_out = problem.likelihood.take(self.folds.rows(fold))
             remainder = _remainder(problem.opening, held_out.expand(problem.opening.point))
-        return replace(problem, likelihood=likelihood, given=remainder, lenient=True, folds=None)
+        return replace(
+            problem,
+            likelihood=likelihood,
+            given=remainder,
+            lenient=True,
+            point_only=True,
+            folds=None,
+        )
 
 
 def _remainder(whole: Quadratic, part: Quadratic) -> Quadratic | None:

@@ -1,7 +1,7 @@
 """Solve a problem and make a model of it: the end of every fit and every update."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,9 @@ class Draft:
 
 def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[Caveat]) -> Model:
     spec, design, problem = draft.spec, draft.design, draft.problem
-    goal = Goal(spec.searched, curvature=posterior)
+    if not posterior and problem.folds is None:
+        problem = replace(problem, point_only=True)
+    goal = Goal(spec.searched)
     with explained(design.layout):
         fit, theta, quadratic = refined(
             problem,

@@ -13,22 +13,18 @@ from priorfit.core.kernels.compiled import helper, strict_helper
 from priorfit.core.kernels.instructions import LANES, prefetch
 
 BLOCK = 256
-# With more columns, the next block would push this one out of the cache.
-MOST_PREFETCHED = 400
 
 Four = tuple[float, float, float, float]
 Places = tuple[int, int, int, int]
-# The lines, the first line, the first place along them, the two centres, and how many cells
-# further on the next block is, or 0.
-Block = tuple[Floats, int, int, Floats, Floats, int]
+# The lines, the first line, the first place along them, and the two centres.
+Block = tuple[Floats, int, int, Floats, Floats]
 
 
 @helper
 def window(lines: Floats, by_row: bool, start: int, center: Floats, zeros: Floats) -> Block:
     """The rows from `start`, as many as there are `zeros`."""
     of_line, of_place = (zeros, center) if by_row else (center, zeros)
-    ahead = BLOCK * (len(center) if by_row else 1) * (len(center) <= MOST_PREFETCHED)
-    return lines, start * by_row, start * (not by_row), of_line, of_place, ahead
+    return lines, start * by_row, start * (not by_row), of_line, of_place
 
 
 @strict_helper
@@ -79,21 +75,20 @@ def _four_gaps(block: Block, lines: Places, centers: Four, at: int) -> Four:
 
 
 @helper
-def _look_ahead(block: Block, line: int, other: int) -> None:
-    """Fetch these lines of the next block, so that memory is busy while this one is summed."""
-    lines, _, start, _, of_place, ahead = block
-    for at in range(start + ahead, start + ahead + len(of_place) if ahead else 0, LANES):
-        prefetch(lines, line * lines.shape[1] + at)
-        prefetch(lines, other * lines.shape[1] + at)
+def fetch(upcoming: Floats, step: int, steps: int) -> None:
+    """Ask for one step's share of the upcoming rows, so that memory is never idle."""
+    each = LANES * (upcoming.size // (LANES * steps) + 1)
+    for at in range(step * each, min((step + 1) * each, upcoming.size), LANES):
+        prefetch(upcoming, at)
 
 
 @helper
-def add_dots(block: Block, vector: Floats, sums: Floats) -> None:
-    """Add each line's product with `vector` to that line's sum."""
+def add_dots(block: Block, vector: Floats, sums: Floats, upcoming: Floats) -> None:
+    """Add each line's product with `vector` to that line's sum. Fetches half of `upcoming`."""
     apart = (len(sums) + 3) // 4
     for line in range(apart):
         lines, centers = _four_lines(block, line)
-        _look_ahead(block, lines[0], lines[1])
+        fetch(upcoming, line, 2 * apart)
         found = (0.0, 0.0, 0.0, 0.0)
         for at in range(len(vector)):
             found = plus(found, vector[at], _four_gaps(block, lines, centers, at))
@@ -103,11 +98,12 @@ def add_dots(block: Block, vector: Floats, sums: Floats) -> None:
 
 
 @helper
-def add_lines(block: Block, multiples: Floats, total: Floats) -> None:
-    """Add each line, times its multiple, to `total`."""
-    for line in range((len(multiples) + 3) // 4):
+def add_lines(block: Block, multiples: Floats, total: Floats, upcoming: Floats) -> None:
+    """Add each line, times its multiple, to `total`. Fetches the other half of `upcoming`."""
+    apart = (len(multiples) + 3) // 4
+    for line in range(apart):
         lines, centers = _four_lines(block, line)
-        _look_ahead(block, lines[2], lines[3])
+        fetch(upcoming, apart + line, 2 * apart)
         by = four_numbers(multiples, line)
         for at in range(len(total) if by[0] or by[1] or by[2] or by[3] else 0):
             total[at] += dot(by, _four_gaps(block, lines, centers, at))
@@ -116,7 +112,7 @@ def add_lines(block: Block, multiples: Floats, total: Floats) -> None:
 @helper
 def add_picked(block: Block, vector: Floats, used: Indices, sums: Floats) -> None:
     """`add_dots` over rows, for a vector that is zero but at `used`."""
-    lines, first, _, _, of_place, _ = block
+    lines, first, _, _, of_place = block
     for line in range(len(sums)):
         for at in used:
             sums[line] += gap(lines[first + line, at], of_place[at]) * vector[at]

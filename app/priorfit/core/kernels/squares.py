@@ -4,12 +4,14 @@ import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.kernels.compiled import PLACES, kernel, reads, writes
+from priorfit.core.threads import in_parallel, spans
 
 
 def picked(table: Floats, rows: Indices, columns: Indices) -> Floats:
     """The cells in these rows and columns, all of which must exist."""
     found = np.empty((len(rows), len(columns)))
-    _pick(table, rows, columns, found)
+    shares = spans(len(rows), found.size)
+    in_parallel(lambda some: _pick(table, rows[some], columns, found[some]), shares)
     return found
 
 
@@ -21,15 +23,13 @@ def _pick(table: Floats, rows: Indices, columns: Indices, found: Floats) -> None
             filled[column] = cells[np.uintp(columns[column])]
 
 
-@kernel(reads(2), PLACES, reads(2), reads(1), writes(2))
-def assemble(
-    square: Floats, places: Indices, strip: Floats, diagonal: Floats, panel: Floats
-) -> None:
-    """A symmetric panel from lower triangles: `square` at sorted `places`, and `strip` below it."""
-    for row in range(len(places)):
-        for column in range(row + 1):
-            panel[np.uintp(places[row]), np.uintp(places[column])] = square[row, column]
+@kernel(reads(2), reads(2), reads(1), writes(2))
+def assemble(square: Floats, strip: Floats, diagonal: Floats, panel: Floats) -> None:
+    """A symmetric panel from the lower triangles of `square`, and of `strip` below it."""
     top, head = len(panel) - len(strip), panel.shape[1]
+    for row in range(top):
+        for column in range(row + 1):
+            panel[row, column] = square[row, column]
     for row in range(len(strip)):
         for column in range(head):
             panel[np.uintp(top + row), column] = strip[row, column]

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from priorfit.core.arrays import Floats, Indices
-from priorfit.core.kernels.blocks import BLOCK, Block, gap, plus
+from priorfit.core.arrays import Floats
+from priorfit.core.kernels.blocks import BLOCK, Block, fetch, gap, plus
 from priorfit.core.kernels.compiled import helper
 from priorfit.core.kernels.instructions import LANES, transpose
 
@@ -19,23 +19,22 @@ def empty_tile(height: int) -> Floats:
 
 
 @helper
-def fill_tile(block: Block, by_row: bool, columns: Indices, weights: Floats, tile: Floats) -> None:
+def fill_tile(block: Block, by_row: bool, weights: Floats, tile: Floats) -> None:
     """A line of the tile for the ones and for each column, times the roots of the rows' weights."""
-    lines, first, start, of_line, of_place, _ = block
+    lines, first, start, of_line, of_place = block
     roots, count, width = tile[0], len(weights), lines.shape[1]
     for row in range(count):
         roots[row] = np.sqrt(weights[row])
     if not by_row:
-        for place in range(len(columns)):
-            filled, cells = tile[1 + place], lines[columns[place], start:]
+        for column in range(len(of_line)):
+            filled, cells = tile[1 + column], lines[column, start:]
             for row in range(count):
-                filled[row] = gap(cells[row], of_line[columns[place]]) * roots[row]
-    elif len(columns) < width or min(width, count) < LANES:
-        for row in range(count):
-            cells = lines[first + row]
-            for place in range(len(columns)):
-                at = np.uintp(columns[place])
-                tile[1 + place, row] = gap(cells[at], of_place[at]) * roots[row]
+                filled[row] = gap(cells[row], of_line[column]) * roots[row]
+    elif min(width, count) < LANES:
+        for column in range(width):
+            filled, rows = tile[1 + column], lines[first:]
+            for row in range(count):
+                filled[row] = gap(rows[row, column], of_place[column]) * roots[row]
     else:
         for row in range(0, count, LANES):
             for column in range(0, width, LANES):
@@ -45,12 +44,15 @@ def fill_tile(block: Block, by_row: bool, columns: Indices, weights: Floats, til
 
 
 @helper
-def add_products(tile: Floats, count: int, square: Floats) -> None:
-    """The lower triangle, in bands of columns that fit in the cache."""
+def add_products(tile: Floats, count: int, square: Floats, upcoming: Floats) -> None:
+    """The lower triangle, in bands of columns that fit in the cache. Fetches `upcoming`."""
+    step, steps = 0, len(tile) * (len(tile) + 4) // 32
     for band in range(0, len(tile), BAND):
         for top in range(band, len(tile), 4):
             for left in range(band, min(top + 1, band + BAND), 4):
+                fetch(upcoming, step, steps)
                 _add_sixteen(tile, count, top, left, square)
+                step += 1
 
 
 @helper
