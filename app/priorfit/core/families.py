@@ -82,6 +82,11 @@ class Family(ABC):
         """The direction in which η can go for ever and fit each row better, or 0."""
         return -np.logical_not(target).astype(float)
 
+    def common_escape(self, target: Floats) -> float:
+        """The `escape` that all these rows share, or 0."""
+        low, high = self.escape(np.array([target.min(), target.max()])).tolist()
+        return float(low) if low == high else 0.0
+
     def reshaped(self, target: Floats, eta: Floats, weights: Floats) -> "Family":
         """With the shape that fits these rows, and the earlier ones, best."""
         return self

@@ -133,10 +133,10 @@ class Likelihood:
         if self.family.quadratic:
             return None
         counted = self.weights > 0
-        escapes = self.family.escape(self.target[counted])
-        if abs(escapes.sum()) < len(escapes):
+        target = self.target[counted]
+        if not (escape := self.family.common_escape(target)):
             return None
-        level = self.family.link(self.target[counted][0] - escapes[0] / (2 * len(escapes) + 2))
+        level = self.family.link(target[0] - escape / (2 * len(target) + 2))
         return level if self.offset is None else level - float(self.offset[counted].mean())
 
     def reshaped(self, theta: Floats) -> "Likelihood":

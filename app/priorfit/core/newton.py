@@ -73,7 +73,7 @@ def descend(
     if problem.likelihood.family.quadratic:
         solution = solve(at.bowl, before.minimum.point if before else at.point, before, FINE)
         return Fit(solution, at)
-    costly, basis = problem.likelihood.matrix.has_costly_products, at.bowl.basis
+    costly, basis = at.likelihood.matrix.has_costly_products, at.bowl.basis
     quick, tolerance = goal.quick, goal.leeway or (LARGE_TOLERANCE if costly else TOLERANCE)
     # The wider the table, the slower a carried curvature may converge and still be the cheaper way.
     slowest_rate = min(max(problem.likelihood.matrix.width / 400, 0.1), 0.5)

@@ -43,7 +43,9 @@ class Problem:
     def may_be_sparse(self) -> bool:
         """Whether a lasso may keep out so many of its plain columns that they are best skipped."""
         stack, likelihood = self.stack, self.likelihood
-        if likelihood.matrix.coded < max(likelihood.matrix.size, FEWEST_SKIPPABLE):
+        # A quadratic takes one pass with products, and others several.
+        fewest = 3 * FEWEST_SKIPPABLE if likelihood.family.quadratic else FEWEST_SKIPPABLE
+        if likelihood.matrix.coded < max(likelihood.matrix.size, fewest):
             return False
         plain = not (len(self.structure.to_user.tangled) or likelihood.family.has_shape)
         fixed = not (stack.has_tolls or self.is_tuned)
@@ -79,7 +81,7 @@ class Problem:
         return bool(self.stack.lower[0] < self.stack.upper[0])
 
     @cached_property
-    def _level(self) -> Floats:
+    def level(self) -> Floats:
         """The θ that gives all rows the same predictor, offsets aside, and the best such."""
         likelihood, theta = self.likelihood, np.zeros(self.likelihood.matrix.size)
         if likelihood.past or not likelihood.family.quadratic:
@@ -96,7 +98,7 @@ class Problem:
             return []
         if not likelihood.family.quadratic or likelihood.wide:
             return []
-        level, spread = self._level, in_parallel if likelihood.matrix.is_large else map
+        level, spread = self.level, in_parallel if likelihood.matrix.is_large else map
         folded = spread(lambda at: likelihood.take(folds.rows(at)).expand(level), range(len(folds)))
         return list(folded)
 
@@ -106,7 +108,7 @@ class Problem:
         if self.given or self.parts:
             return self.given or reduce(Quadratic.plus, self.parts)
         likelihood = self.likelihood
-        level = likelihood.expand(self._level, expected=True)
+        level = likelihood.expand(self.level, expected=True)
         if not likelihood.past or likelihood.family.quadratic:
             return level
         # The last fit is the better start, unless the new rows lie far from the old.

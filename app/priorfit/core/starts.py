@@ -14,11 +14,12 @@ from priorfit.core.penalty import Penalty
 from priorfit.core.problem import Problem
 from priorfit.core.quadratic import Bowl
 from priorfit.core.row_gram import Gram
-from priorfit.core.strengths import ROUGH, Goal, settle
+from priorfit.core.strengths import Goal
 
+RUN = 8
 SAMPLE_LEEWAY = 0.2  # about the error that sampling leaves anyway
 # A coefficient on its corner is in play once its force is this share of what would move it.
-WITHIN_REACH = 0.7
+WITHIN_REACH = 0.75
 MOST_IN_PLAY = 0.5
 MOST_NARROWINGS = 3
 
@@ -43,19 +44,26 @@ def _whole(problem: Problem) -> Position:
 
 def _from_sample(problem: Problem, goal: Goal, fit_from: Fitter) -> Position | None:
     likelihood, matrix = problem.likelihood, problem.likelihood.matrix
-    count = likelihood.sample_size
-    sample = likelihood.take(np.sort(np.random.default_rng(0).integers(matrix.rows, size=count)))
+    # Neighbouring rows share cache lines, so they are drawn in short runs.
+    runs = np.random.default_rng(0).integers(matrix.rows // RUN, size=likelihood.sample_size // RUN)
+    sample = likelihood.take((RUN * np.sort(runs)[:, None] + np.arange(RUN)).ravel())
+    count = sample.matrix.rows
     sample = replace(sample, weights=sample.weights * (matrix.rows / count))
-    rough = replace(problem, likelihood=sample, lenient=False, point_only=False, folds=None)
-    goal = replace(goal, leeway=SAMPLE_LEEWAY)
-    fit = fit_from(rough, goal, first_position(rough, goal, fit_from))
+    basis = problem.coordinates.basis
+    level = Bowl(sample.expand(problem.level, expected=True), basis)
+    fit = fit_from(
+        problem,
+        replace(goal, leeway=SAMPLE_LEEWAY),
+        Position(sample, level, basis.invert(problem.level)),
+    )
     gram, theta = fit.position.bowl.quadratic.gram, fit.theta
-    ratios = (rough.moments.diagonal + 1e-300) / (problem.moments.diagonal + 1e-300)
-    typical = (np.abs(np.log(ratios)) < 0.2).all()
+    seen, whole = level.quadratic.gram.diagonal + 1e-300, problem.moments.diagonal + 1e-300
+    typical = (np.abs(np.log(seen / seen[0] / (whole / whole[0]))) < 0.2).all()
     if not typical:
         # What a handful of sampled rows said of a rare column is better left unsaid.
-        evidence = theta**2 * gram.diagonal * (count / matrix.rows)
-        theta[1:] *= np.maximum(1 - 2 / (evidence[1:] + 1e-300), 0)
+        variances = matrix.rows / count / gram.diagonal
+        rare = np.flatnonzero((variances * problem.extents**2 > 0.1) & (theta != 0))
+        theta[rare] *= np.maximum(1 - 2 * variances[rare] / theta[rare] ** 2, 0)
     # The sample's curvature saves a wide table a pass, if it saw each column as the whole does.
     carries = typical and matrix.width > 64
     if likelihood.family.quadratic and not (carries and np.mean(theta == 0) > 0.2):
@@ -69,9 +77,9 @@ def _from_columns_in_play(problem: Problem, goal: Goal, at: Position, fit_from: 
 
     Only their curvature is then known, unless the problem needs all of it.
     """
-    minimum = settle(problem, goal, at.bowl, at.point, None, ROUGH).minimum
-    penalty, theta = minimum.penalty, at.bowl.basis.apply(minimum.point)
-    playing = _in_play(at.bowl, penalty, minimum.point, WITHIN_REACH)
+    rough = fit_from(problem, replace(goal, leeway=SAMPLE_LEEWAY), at)
+    at, penalty, theta = rough.position, rough.solution.penalty, rough.theta
+    playing = _in_play(at.bowl, penalty, rough.point, WITHIN_REACH)
     for _ in range(MOST_NARROWINGS):
         if playing.mean() > MOST_IN_PLAY:
             break

@@ -49,29 +49,33 @@ def numerics() -> Iterator[None]:
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`map`, on all cores. Inside another such call the cores are taken, so it is a plain loop."""
+    """`map`, on all cores, with the same results and the same first error.
+
+    Inside another such call the cores are taken, so it is a plain loop.
+    """
     if len(items) < 2 or CORES < 2 or _is_worker():
         return [work(item) for item in items]
     results: dict[int, Result] = {}
+    errors: dict[int, BaseException] = {}
     waiting = deque(enumerate(items))
 
     def drain() -> None:
         _state.worker = True
-        try:
-            while taken := _next(waiting):
+        while not errors and (taken := _next(waiting)):
+            try:
                 results[taken[0]] = work(taken[1])
-        finally:
-            _state.worker = False
-            waiting.clear()
+            except BaseException as error:
+                errors[taken[0]] = error
+        _state.worker = False
 
     # The caller works too, so that a helper that is slow to wake holds nothing up.
     helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(len(items), CORES) - 1)]
-    try:
-        drain()
-    finally:
-        for helper in helpers:
-            if not helper.cancel():
-                helper.result()
+    drain()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+    if errors:
+        raise errors[min(errors)]
     return [results[place] for place in range(len(items))]
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from priorfit.core.arrays import Floats
 from priorfit.core.families import FAMILIES
+from priorfit.core.threads import in_parallel
 from priorfit.errors import InvalidInput, bad_option
 from priorfit.limits import Limits
 from priorfit.model.building import Draft
@@ -61,7 +61,7 @@ class Drafter:
         target = Target(Variable(response.column, response.log), weights, trials)
         drop = options.missing == "drop"
         self.batch = read_batch(table, wanted, target, self.family, drop, options.positive)
-        _check_outcomes(self.batch, self.family.escape(self.batch.outcomes))
+        _check_outcomes(self.batch, self.family.common_escape(self.batch.outcomes))
         self._check_prior_names()
 
     def draft(self, proposal: Proposal) -> Draft:
@@ -109,7 +109,7 @@ def _proposals(options: FitOptions, columns: tuple[str, ...], limits: Limits) ->
 
 def _textual(table: Table, formulas: Sequence[Outline]) -> set[str]:
     """The columns that enter bare and hold labels."""
-    textual = table.textual(_merged(formula.bare for formula in formulas))
+    textual = table.textual(_merged(formula.bare for formula in formulas), in_parallel)
     for name, kind in textual.items():
         if kind in _NOT_FEATURES and any(name in each.formula.dotted for each in formulas):
             left, spelled = formulas[0].formula.response, quote(name[:80])
@@ -137,9 +137,9 @@ def _merged(groups: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(chain(first, *others))) if others else first
 
 
-def _check_outcomes(batch: Batch, escapes: Floats) -> None:
-    if abs(escapes.sum()) == len(escapes):
-        which = "a success" if escapes[0] > 0 else "zero"
+def _check_outcomes(batch: Batch, escape: float) -> None:
+    if escape:
+        which = "a success" if escape > 0 else "zero"
         detail = (
             f"the target has one class: every outcome is {which}. A first fit needs others too."
         )

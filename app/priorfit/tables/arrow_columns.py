@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from priorfit.core.lazy import cached_property
 from priorfit.tables.columns import NOT_FLAT, Column, Floats, Kind, Numbers, Unusable, compact
 from priorfit.tables.labels import Labels
 from priorfit.tables.text import FileMark, Text
@@ -100,6 +100,14 @@ def exported_column(series: Any) -> Column | None:
     if str(getattr(series, "dtype", "")).lower() == "object":
         return None
     try:
+        if str(getattr(series, "dtype", "")) == "category":
+            # pandas takes longer to export its codes than a fit takes to use them.
+            codes, entries = series.array.codes, pa.array(series.array.categories)
+            series = pa.DictionaryArray.from_arrays(
+                pa.array(codes, mask=codes < 0 if codes.min(initial=0) < 0 else None),
+                entries,
+                safe=False,
+            )
         return arrow_column(pa.chunked_array([series] if isinstance(series, pa.Array) else series))
     except pa.ArrowException:
         return None

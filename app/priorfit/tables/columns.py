@@ -78,7 +78,10 @@ TWINS = Unusable("duplicate_column", "two columns have this name. Rename or remo
 NOT_FLAT = Unusable("bad_column", "its cells are not numbers or text. Send one value a cell.")
 
 
-def _factorize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
+def _factorize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.integer[Any]]]:
+    ones = values == 1
+    if 0 < (count := np.count_nonzero(ones)) == np.count_nonzero(values != 0) and count < len(ones):
+        return np.array([0, 1], values.dtype), ones.view(np.int8)
     if len(values) and -(2**31) < float(low := values.min()) <= float(values.max()) < min(
         float(low) + _COUNTABLE_SPAN, 2**31
     ):

@@ -57,5 +57,7 @@ def recode(labels: Sequence[str], codes: NDArray[np.integer[Any]]) -> Labels:
     """Merge and sort the labels that `codes` point to. The empty label is missing."""
     levels = sort_labels(filter(None, labels))
     places = {label: place for place, label in enumerate(levels)}
+    if levels == tuple(labels):
+        return Labels(levels, codes.astype(np.int32))
     lookup = np.array([places.get(label, -1) for label in labels], np.int32)
     return Labels(levels, lookup.take(codes))

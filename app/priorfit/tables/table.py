@@ -20,6 +20,9 @@ T = TypeVar("T")
 
 # Each column costs about a kilobyte of bookkeeping, however few its rows.
 MAX_COLUMNS = 100_000
+ROWS_WORTH_A_THREAD = 20_000
+
+Spread = Callable[[Callable[[str], Kind], list[str]], Iterable[Kind]]
 
 
 class Table:
@@ -55,12 +58,15 @@ class Table:
         """What the column holds. Raises if that is unclear: stray text, or labels in two cases."""
         return self._ask(name, lambda column: column.kind())
 
-    def textual(self, names: Sequence[str]) -> dict[str, Kind]:
-        """The kinds of those named columns that are not numbers. All must exist."""
+    def textual(self, names: Sequence[str], spread: Spread | None = None) -> dict[str, Kind]:
+        """The kinds of those named columns that are not numbers. All must exist.
+
+        `spread` is a `map` over threads, on which long columns are typed side by side.
+        """
         self.require(names)
-        return {
-            name: kind for name in self._untyped(names) if (kind := self.kind(name)) != "number"
-        }
+        untyped = list(self._untyped(names))
+        kinds = (spread if spread and self.rows > ROWS_WORTH_A_THREAD else map)(self.kind, untyped)
+        return {name: kind for name, kind in zip(untyped, kinds, strict=True) if kind != "number"}
 
     def numbers(self, name: str) -> Floats:
         """The column as finite numbers, with NaN where a cell is missing. Do not write to it."""

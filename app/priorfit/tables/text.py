@@ -3,12 +3,12 @@
 import math
 import unicodedata
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from priorfit.core.lazy import cached_property
 from priorfit.tables import spelling
 from priorfit.tables.columns import BadCells, Floats, Kind
 from priorfit.tables.labels import Labels, canonical_label, clean_text, recode
