@@ -129,6 +129,8 @@ class Stopwatch:
         if self._worker is None:
             self._worker = Worker(OURS)
             self._worker.call("features:warm_up")
+            # The first column of text pays for imports.
+            self._worker.call("features:time_feature", "Prior: normal", "rare levels", seed)
         try:
             return self._worker.call(
                 "features:time_feature", name, shape, seed, seconds=MOST_SECONDS
@@ -145,6 +147,7 @@ class Stopwatch:
 
 def sweep(run: Run) -> None:
     with TemporaryDirectory(dir=ROOT, prefix=".bench-") as folder, Service(Path(folder)) as service:
+        time_feature("Prior: normal", "large", run.seed, service.url)  # and the client's imports
         with closing(Stopwatch()) as stopwatch:
             rows = {
                 name: _row(stopwatch, name, run.seed, service.url)

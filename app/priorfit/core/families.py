@@ -66,7 +66,8 @@ class Family(ABC):
 
     def anchor(self, target: Floats) -> Floats:
         """The part of the deviance that η does not change, so that it is worked out once."""
-        return np.log(target + np.logical_not(target))
+        anchor = target + np.logical_not(target)
+        return np.log(anchor, out=anchor)
 
     def link(self, mean: float) -> float:
         return float(np.log(max(mean, 1e-300)))

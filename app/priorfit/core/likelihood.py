@@ -123,9 +123,12 @@ class Likelihood:
         """A first guess at the intercept."""
         if self.past and not self.family.quadratic:
             return float(self.past.null.point[0])
-        # About one row's value, so that a constant target leaves no residual at all.
-        base, total = self.target[np.argmax(self.weights)], self.weights.sum()
-        level = self.family.link(float(base + self.weights @ (self.target - base) / total))
+        base, gaps, total = 0.0, self.target, self.weights.sum()
+        if self.family.quadratic:
+            # About one row's value, so that a constant target leaves no residual at all.
+            base = self.target[np.argmax(self.weights)]
+            gaps = gaps - base
+        level = self.family.link(float(base + self.weights @ gaps / total))
         return level if self.offset is None else level - float(self.weights @ self.offset / total)
 
     def one_class_level(self) -> float | None:

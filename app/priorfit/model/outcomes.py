@@ -90,7 +90,7 @@ def read_batch(
 def _amounts(inputs: Inputs, target: Target, family: Family) -> Floats:
     name, outcomes = target.response.column, inputs.values(target.response)
     inputs.refuse(family.refuses(outcomes), "bad_target", name, family.target_rule)
-    if not SMALLEST < (np.abs(outcomes).max() or 1) < LARGEST**0.75:
+    if not SMALLEST < (max(outcomes.max(), -outcomes.min()) or 1) < LARGEST**0.75:
         detail = "its values are too large or too small to square. Change its unit."
         raise inputs.table.bad_cells("out_of_range", name, [], detail)
     return outcomes if target.trials is None else outcomes / inputs.extras[target.trials]

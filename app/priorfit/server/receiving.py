@@ -38,7 +38,7 @@ async def received(
     _check_request(request, kind, accepted)
     settings = request.app.state.settings
     chunks = _unless_stalled(body_chunks(request, settings.max_body_bytes), settings.stall_seconds)
-    query = query_pairs(request)
+    chunks, query = _gathered(chunks), query_pairs(request)
     async with AsyncExitStack() as files:
         try:
             if kind == FORM:
@@ -76,6 +76,17 @@ async def _unless_stalled(chunks: AsyncIterator[bytes], seconds: float) -> Async
         if chunk is None:
             return
         yield chunk
+
+
+async def _gathered(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
+    """In larger pieces, as each one that goes to disk costs a trip to a thread."""
+    held, size = [], 0
+    async for chunk in chunks:
+        held.append(chunk)
+        if (size := size + len(chunk)) >= _IN_MEMORY_BYTES:
+            yield b"".join(held)
+            held, size = [], 0
+    yield b"".join(held)
 
 
 async def _spool(chunks: AsyncIterator[bytes], files: AsyncExitStack) -> bytes | int:

@@ -11,9 +11,11 @@ from priorfit.tables.labels import Labels, canonical_label, recode
 
 Kind = Literal["number", "label", "date", "identifier"]
 Floats = NDArray[np.float64]
+Codes = NDArray[np.integer[Any]]
 
 # Whole numbers in a range this narrow are told apart by counting, which beats sorting.
 _COUNTABLE_SPAN = 1 << 16
+_PIECE = 1 << 15
 
 
 class BadCells(Exception):
@@ -78,7 +80,7 @@ TWINS = Unusable("duplicate_column", "two columns have this name. Rename or remo
 NOT_FLAT = Unusable("bad_column", "its cells are not numbers or text. Send one value a cell.")
 
 
-def _factorize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.integer[Any]]]:
+def _factorize(values: NDArray[Any]) -> tuple[NDArray[Any], Codes]:
     ones = values == 1
     if 0 < (count := np.count_nonzero(ones)) == np.count_nonzero(values != 0) and count < len(ones):
         return np.array([0, 1], values.dtype), ones.view(np.int8)
@@ -92,10 +94,13 @@ def _factorize(values: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.integer[A
     return np.unique(values, return_inverse=True)
 
 
-def compact(codes: NDArray[np.integer[Any]]) -> tuple[Indices, Indices, Indices]:
+def compact(codes: Codes) -> tuple[Indices, Codes, Indices]:
     """The small non-negative integers that occur, each row's place among them, and their counts."""
-    codes = codes.astype(np.intp, copy=False)
-    counts = np.bincount(codes)
+    counts = np.zeros(int(codes.max(initial=0)) + 1, np.intp)
+    # In pieces, as `bincount` widens all that it is given.
+    for start in range(0, len(codes), step := max(_PIECE, len(counts))):
+        counts += np.bincount(codes[start : start + step].astype(np.intp), minlength=len(counts))
     present = np.flatnonzero(counts)
-    places = codes if len(present) == len(counts) else (np.cumsum(counts > 0) - 1).take(codes)
-    return present, places, counts[present]
+    if len(present) < len(counts):
+        codes = (np.cumsum(counts > 0) - 1).astype(codes.dtype).take(codes)
+    return present, codes, counts[present]

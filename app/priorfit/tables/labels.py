@@ -21,7 +21,7 @@ class Labels(NamedTuple):
     """A categorical column: the sorted labels that occur, and each row's place among them."""
 
     levels: tuple[str, ...]
-    codes: NDArray[np.int32]  # -1 is missing
+    codes: NDArray[np.signedinteger[Any]]  # -1 is missing; the type may be just wide enough
 
 
 def clean_text(text: str) -> str:
@@ -57,7 +57,9 @@ def recode(labels: Sequence[str], codes: NDArray[np.integer[Any]]) -> Labels:
     """Merge and sort the labels that `codes` point to. The empty label is missing."""
     levels = sort_labels(filter(None, labels))
     places = {label: place for place, label in enumerate(levels)}
+    narrowest = np.min_scalar_type(-len(levels) - 1)
     if levels == tuple(labels):
-        return Labels(levels, codes.astype(np.int32))
-    lookup = np.array([places.get(label, -1) for label in labels], np.int32)
-    return Labels(levels, lookup.take(codes))
+        return Labels(levels, codes.astype(narrowest, copy=False))
+    return Labels(
+        levels, np.array([places.get(label, -1) for label in labels], narrowest).take(codes)
+    )

@@ -42,7 +42,10 @@ def from_data(data: Any, limits: Limits) -> Table:
     if isinstance(data, list | tuple):
         names = record_names(data, 0)
         check_size(len(data), len(names), limits)
-        return from_columns([(name, [row.get(name) for row in data]) for name in names], limits)
+        columns = [(name, [row.get(name) for row in data]) for name in names]
+        if names and len(data) <= _FEW_ROWS:  # one prediction has no time for more checks
+            return ShortTable(len(data), by_name(columns), column)
+        return from_columns(columns, limits)
     raise bad_table("/data", f"A {type(data).__name__} is not a table. {_SHAPES}")
 
 

@@ -114,5 +114,5 @@ def _take_labels(labels: Labels, rows: Indices) -> Labels:
     """Levels that no longer occur are dropped."""
     codes = labels.codes[rows]
     occurs = np.bincount(codes + 1, minlength=len(labels.levels) + 1)[1:] > 0
-    places = np.append(occurs.cumsum() - 1, -1).astype(np.int32)
+    places = np.append(occurs.cumsum() - 1, -1).astype(codes.dtype)
     return Labels(tuple(labels.levels[at] for at in np.flatnonzero(occurs)), places[codes])
