@@ -23,6 +23,7 @@ FIRST_POINTS, MORE_POINTS, MOST_POINTS = 36, 6, 120
 # With more columns than rows a weaker prior only interpolates, and its posterior says nothing.
 MOST_SATURATED_POINTS = 30
 FOLDS_KEPT_WARM = 20
+WORTH_THREADS = 250  # columns
 # Leave-one-out refits at most this many rows whole, and fewer as the columns grow.
 MOST_REFITS = 500
 NOTICEABLE_INFLUENCE = 0.005
@@ -124,7 +125,9 @@ class _Validator:
             self._score(fold, grid, totals[:, place])
             for fold, place in zip(refitted.tolist(), places.tolist(), strict=True)
         ]
-        if not self.problem.likelihood.matrix.is_large:
+        matrix = self.problem.likelihood.matrix
+        # Once the parts are known, a fold's work does not depend on its rows.
+        if not (matrix.size > WORTH_THREADS if self.problem.parts else matrix.is_large):
             deque(chain(*jobs), maxlen=0)
         elif count <= FOLDS_KEPT_WARM:
             in_turns(jobs)
