@@ -1,0 +1,159 @@
+"""The shortcuts that only large tables take end where the long way does."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from priorfit.core import starts
+from priorfit.core.kernels.sketch import Sketch
+from priorfit.core.problem import Problem
+from priorfit.errors import InvalidInput
+from priorfit.limits import Limits
+from tests.core.test_optimality import deviance_gradient, subgradient
+from tests.support.fits import columns, correlated, draw, field, fit
+
+
+def assert_optimal(reply, X, y):
+    design = np.column_stack([np.ones(len(y)), X])
+    centred = design - np.append(0, X.mean(axis=0))
+    force = -deviance_gradient(reply, design, y, 1, 0)
+    low, high = np.array([subgradient(entry, 1) for entry in reply["coefficients"].values()]).T
+    slack = 1e-6 * np.linalg.norm(centred, axis=0)
+    assert (force >= low - slack).all()
+    assert (force <= high + slack).all()
+
+
+def sparse_table(seed, family, rows, width, rho=0.5):
+    rng = np.random.default_rng(seed)
+    X = correlated(rng, rows, width, rho)
+    return X + rng.normal(size=width), draw(rng, family, X[:, :80:8] @ rng.normal(size=10) / 4)
+
+
+@settings(max_examples=40)
+@given(st.integers(0, 10**6), st.sampled_from("CF"))
+def test_a_sketch_is_never_out_by_more_than_it_says(seed, order):
+    rng = np.random.default_rng(seed)
+    rows, width = rng.integers(1, 300), rng.integers(1, 40)
+    gaps = rng.standard_t(1, (rows, width)) * 10.0 ** rng.integers(-100, 100, width)
+    gaps *= rng.random(width) < 0.9
+    center = 1e6 * np.abs(gaps).mean(axis=0)
+    table = np.asarray(gaps + center, order=order)
+    gaps = table - center
+    # Errors add up fastest when the values have the signs of a column.
+    values = np.sign(gaps[:, 0]) * rng.random(rows) * 10.0 ** rng.integers(-50, 50)
+    extents = np.abs(gaps).max(axis=0)
+    sums, errors = Sketch(table, center, extents).sums(values)
+    assert (np.abs(sums - values @ gaps) <= errors).all()
+    assert (errors <= 1e-4 * extents * np.abs(values).sum() + 1e-200).all()
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("family", "prior"),
+    [
+        ("gaussian", {"type": "laplace", "lambda": 30}),
+        ("gaussian", {"type": "laplace", "lambda": 1e-3}),
+        ("gaussian", {"type": "elastic_net", "lambda": 10, "lower": 0}),
+        ("binomial", {"type": "laplace", "lambda": 5}),
+        ("poisson", {"type": "laplace", "lambda": 20, "upper": 0.05}),
+    ],
+)
+def test_a_screened_wide_table(order, family, prior):
+    X, y = sparse_table(0, family, 100, 2_500, 0.9)
+    reply = fit(X=np.asarray(X, order=order), y=y, family=family, prior=prior, posterior=False)
+    assert 0 < np.count_nonzero(field(reply)) < 400
+    assert_optimal(reply, X, y)
+
+
+def test_an_outlier_that_blurs_a_screened_column_changes_nothing():
+    X, y = sparse_table(1, "gaussian", 100, 2_500)
+    X[0, :1_000], X[1, :1_000], y[1] = 1e5, -1e5, y[0]
+    reply = fit(X=X, y=y, prior={"type": "laplace", "lambda": 20}, posterior=False)
+    assert_optimal(reply, X, y)
+
+
+@pytest.fixture
+def narrowings(monkeypatch):
+    """The number of columns in each narrower problem that is made."""
+    sizes, among = [], Problem.among
+    monkeypatch.setattr(
+        Problem, "among", lambda *given: sizes.append(len(given[1])) or among(*given)
+    )
+    return sizes
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize(
+    ("family", "width"), [("gaussian", 300), ("binomial", 120), ("poisson", 120)]
+)
+def test_a_tall_lasso_on_the_columns_in_play(narrowings, order, family, width):
+    X, y = sparse_table(2, family, 21_000, width)
+    options = {"X": np.asarray(X, order=order), "y": y, "family": family}
+    prior = {"type": "laplace", "lambda": 1_000}
+    reply = fit(
+        **options, prior=prior, priors={"x1": {"type": "normal", "lambda": 1}}, posterior=False
+    )
+    assert 0 < narrowings[0] < width / 2
+    assert_optimal(reply, X, y)
+    whole = fit(**options, prior=prior, priors={"x1": {"type": "normal", "lambda": 1}})
+    assert_allclose(field(reply), field(whole), atol=1e-8)
+    assert reply["metrics"] == pytest.approx(whole["metrics"], rel=1e-9)
+
+
+@pytest.mark.parametrize(("family", "width"), [("gaussian", 300), ("binomial", 120)])
+def test_columns_that_were_wrongly_left_out_come_back(narrowings, monkeypatch, family, width):
+    monkeypatch.setattr(starts, "WITHIN_REACH", 1.5)
+    monkeypatch.setattr(starts, "SAMPLE_LEEWAY", 1e3)
+    X, y = sparse_table(3, family, 21_000, width, 0.8)
+    strength = 600 if family == "gaussian" else 200
+    prior = {"type": "laplace", "lambda": strength}
+    reply = fit(X=X, y=y, family=family, prior=prior, posterior=False)
+    assert len(narrowings) > 1
+    assert_optimal(reply, X, y)
+
+
+@pytest.mark.parametrize(
+    ("family", "rows", "width", "tolerance"),
+    [("gaussian", 100, 2_500, 1e-8), ("gaussian", 2_000, 260, 1e-8), ("poisson", 4_000, 80, 1e-3)],
+)
+def test_a_lasso_path_scores_as_separate_fits_do(family, rows, width, tolerance):
+    X, y = sparse_table(4, family, rows, width)
+    folds, shared = np.arange(rows) % 3, {"family": family, "posterior": False}
+    path = fit(columns(X, y=y, f=folds), prior="laplace", cv={"folds": "f"}, **shared)["cv"]["path"]
+    for point in path[5::6]:
+        prior, total = {"type": "laplace", "lambda": point["lambda"], "standardize": True}, 0
+        for held in (folds == fold for fold in range(3)):
+            weights = field(fit(X=X[~held], y=y[~held], prior=prior, **shared))
+            eta, seen = weights[0] + X[held] @ weights[1:], y[held]
+            counted = 2 * (seen * (np.log(np.maximum(seen, 1)) - eta - 1) + np.exp(eta))
+            total += ((seen - eta) ** 2 if family == "gaussian" else counted).sum()
+        assert_allclose(point["loss"], total / rows, rtol=tolerance)
+
+
+def test_a_clear_subset_of_hundreds_of_columns_is_still_proved():
+    rng = np.random.default_rng(5)
+    X = correlated(rng, 1_000, 200)
+    y = X[:, [5, 50, 150]] @ [1, -1, 1] + rng.normal(size=1_000)
+    replies = [fit(X=X, y=y, prior={"type": "l0", "max_nonzero": size}) for size in (3, 4)]
+    assert [reply["optimal"] for reply in replies] == [True, False]
+
+
+@pytest.mark.parametrize("levels", [127, 128, 129, 33_000])
+def test_narrow_category_codes_do_not_overflow(levels):
+    codes = np.tile(np.arange(-1, levels), 2)
+    labels = pd.Categorical.from_codes(codes, [f"level{code:05}" for code in range(levels)])
+    data = pd.DataFrame({"kind": labels, "y": codes + np.repeat([-1.0, 1.0], levels + 1)})
+    limits = {"limits": Limits(max_coefficients=levels), "posterior": False, "missing": "drop"}
+    prior = {"type": "normal", "lambda": 2}
+    for table in data, data.dropna():
+        reply = fit(table, formula="y ~ kind - 1", prior=prior, **limits)
+        assert_allclose(field(reply), np.arange(levels) / 2, atol=1e-9)
+
+
+def test_of_two_faulty_long_columns_the_first_is_named():
+    cells = np.tile(["red", "Red", "blue"], 10_000)
+    with pytest.raises(InvalidInput, match="'a'"):
+        fit({"a": cells, "b": cells[::-1], "y": np.arange(len(cells))})
