@@ -1,5 +1,6 @@
 """The optimality conditions, checked from the reply alone with none of the solver's code."""
 
+from fractions import Fraction
 from itertools import combinations
 
 import numpy as np
@@ -165,3 +166,17 @@ def test_l0_admits_when_it_has_no_proof():
     assert reply["optimal"] is False
     assert np.flatnonzero(field(reply)[1:]).tolist() == [5, 50, 300]
     assert np.isnan(field(reply, "sd")).sum() == 397
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_deviance_is_exact_where_huge_terms_cancel(seed):
+    rng = np.random.default_rng(seed)
+    a, g, y = 1.7e9 + np.arange(40), rng.choice(list("uvw"), 40), rng.normal(size=40)
+    prior = {"type": "normal", "lambda": 1, "lower": 1}
+    reply = fit({"a": a, "g": g, "y": y}, formula="y ~ a:g", prior=prior)
+    w = {name: Fraction(entry["estimate"]) for name, entry in reply["coefficients"].items()}
+    residuals = [
+        Fraction(y[row]) - w["intercept"] - Fraction(a[row]) * w[f"a:g[{g[row]}]"]
+        for row in range(40)
+    ]
+    assert_allclose(reply["metrics"]["deviance"], float(sum(r * r for r in residuals)), rtol=1e-6)

@@ -42,8 +42,12 @@ class Quadratic:
         values = self.value - np.einsum(
             "ij,ij->j", steps, 2 * self.slope[:, None] - gram.times(steps)
         )
-        sizes = self.value + (np.sqrt(gram.diagonal) @ np.abs(steps)) ** 2
-        return None if (values < 1e-6 * sizes).any() else values
+        return None if (values < 1e-6 * (self.value + self.bulk(steps))).any() else values
+
+    def bulk(self, steps: Floats) -> Floats:
+        """What steps would add to the value were no columns to cancel, which sets its rounding."""
+        bulk: Floats = (np.sqrt(np.abs(self.gram.diagonal)) @ np.abs(steps)) ** 2
+        return bulk
 
     def estimate(self, point: Floats) -> Estimate:
         """The exact value elsewhere, and the slope to within an error, which may be far quicker."""

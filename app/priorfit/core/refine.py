@@ -19,6 +19,8 @@ from priorfit.core.strengths import Goal
 STEPS = 3
 # An RSS worked out from sums of squares loses the digits by which it is smaller than they are.
 NEARLY_EXACT = 1e-5
+# Ordinary correlated columns cancel somewhat too, so their terms count for less.
+CANCELLING = 1e-4
 SMALL_TABLE = 200_000
 
 
@@ -30,7 +32,8 @@ def refined(
     quadratic = minimum.bowl.quadratic
     if not (problem.likelihood.family.quadratic and isinstance(quadratic.gram, StoredGram)):
         return fit, fit.theta, quadratic
-    nearly_exact = minimum.deviance < NEARLY_EXACT * quadratic.value
+    squares = quadratic.value + CANCELLING * quadratic.bulk(fit.theta - quadratic.point)
+    nearly_exact = minimum.deviance < NEARLY_EXACT * squares
     # On a small table the last digits are cheap, and mapping powers back to raw units needs them.
     small = matrix.rows * matrix.width < SMALL_TABLE
     tangled = len(minimum.bowl.basis.tangled) > 0
