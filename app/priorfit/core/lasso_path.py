@@ -25,24 +25,17 @@ class LassoPath:
     def __init__(self, problem: Problem, first: float) -> None:
         stack, units = problem.stack, problem.coordinates.units
         strengths = stack.strengths(1.0, np.ones(stack.pools), first)
-        self._problem, self._penalty = (
-            problem,
-            stack.penalty(strengths, units, 1.0).pinned(problem.held),
-        )
+        self._problem = problem
+        self._penalty = stack.penalty(strengths, units, 1.0).pinned(problem.held)
         self._per_strength = stack.searched * stack.lasso * units / 2
         self._fixed = ~stack.searched * self._penalty.lasso / 2
-        self._carries = (
-            problem.likelihood.matrix.has_costly_products and not problem.likelihood.wide
-        )
         self._working = self._work_on(problem.bowl, self._penalty.clip(problem.start))
 
     def theta(self, goal: Goal) -> Floats:
         """Raises `NotConverged` where Newton's plain steps do not close in by themselves."""
-        weights, likelihood = (
-            self._fixed + goal.searched * self._per_strength,
-            self._problem.likelihood,
-        )
-        last_drift = np.inf
+        weights = self._fixed + goal.searched * self._per_strength
+        likelihood, last_drift = self._problem.likelihood, np.inf
+        carries = likelihood.matrix.has_costly_products and not likelihood.wide
         for _ in range(MOST_PLAIN_STEPS):
             point, bowl = self._minimize(weights), self._working.conditions.bowl
             theta, here = bowl.basis.apply(point), bowl.quadratic
@@ -51,7 +44,7 @@ class LassoPath:
             drift = (np.abs(theta - here.point) * self._problem.extents).max()
             if drift < goal.leeway:
                 return theta
-            if self._carries and drift < min(last_drift / 2, 2):
+            if carries and drift < min(last_drift / 2, 2):
                 there = likelihood.expand(theta, here.gram).corrected_by(here)
             else:
                 there = likelihood.expand(theta)

@@ -15,7 +15,7 @@ from priorfit.core.row_gram import Gram, RowGram
 
 # Below this many columns a stored Gram matrix is cheap whatever the number of rows.
 ALWAYS_STORED = 150
-SAMPLE_SHARE = 16
+SAMPLE_SHARE, RUN = 16, 8
 SAMPLE_ROWS_PER_COLUMN = 12
 
 
@@ -66,14 +66,14 @@ class Likelihood:
         return self.past is None and columns > max(self.matrix.rows, ALWAYS_STORED)
 
     @property
-    def sample_size(self) -> int:
+    def _sample_size(self) -> int:
         """How many of the rows give a useful start."""
         return max(self.matrix.rows // SAMPLE_SHARE, SAMPLE_ROWS_PER_COLUMN * self.matrix.size)
 
     @property
     def is_costly(self) -> bool:
         """Whether it pays to fit a sample first."""
-        tall = self.matrix.rows > max(4 * self.sample_size, 20_000)
+        tall = self.matrix.rows > max(4 * self._sample_size, 20_000)
         return tall and not self.past and self.matrix.has_costly_products
 
     def take(self, rows: slice | Indices) -> "Likelihood":
@@ -82,6 +82,13 @@ class Likelihood:
         return Likelihood(
             self.family, self.matrix.take(rows), target, anchor, self.weights[rows], offset
         )
+
+    def sample(self) -> "Likelihood":
+        """Some rows, weighed to stand for all. They come in short runs, which share cache lines."""
+        rows, count = self.matrix.rows, self._sample_size // RUN
+        starts = RUN * np.sort(np.random.default_rng(0).integers(rows // RUN, size=count))
+        sample = self.take((starts[:, None] + np.arange(RUN)).ravel())
+        return replace(sample, weights=sample.weights * (rows / (count * RUN)))
 
     def predictor(self, theta: Floats) -> Floats:
         eta = self.matrix.times(theta)

@@ -50,6 +50,11 @@ class Matrix:
         return 1 + int(self.dense.shape[1])
 
     @property
+    def origin(self) -> Floats:
+        """A fresh copy of `center`, with zeros for none."""
+        return np.zeros(self.dense.shape[1]) if self.center is None else self.center.copy()
+
+    @property
     def width(self) -> int:
         """Cells stored in a row."""
         return self.coded + len(self.codes)
@@ -67,8 +72,7 @@ class Matrix:
 
     @cached_property
     def sketch(self) -> Sketch:
-        found = self._scan(np.ones(self.rows))
-        center = np.zeros(self.dense.shape[1]) if self.center is None else self.center
+        found, center = self._scan(np.ones(self.rows)), self.origin
         return Sketch(self.dense, center, np.maximum(found.highest - center, center - found.lowest))
 
     def take(self, rows: slice | Indices) -> "Matrix":
@@ -90,7 +94,7 @@ class Matrix:
 
     def shares(self, more: int = 0, results: int = 0) -> list[slice]:
         """The rows, split between threads. Each row's work is as if it had `more` cells."""
-        return spans(self.rows, self.rows * (self.width + 8 + more // 4), results)
+        return spans(self.rows, self.rows * (self.width + 8 + more), results)
 
     def chunks(self, share: slice) -> Iterator[tuple[slice, "Matrix"]]:
         """Centred pieces of a modest size, so that the table is never copied whole."""
@@ -113,8 +117,8 @@ class Matrix:
         if len(self.codes) and len(theta) == self.size:
             theta = np.concatenate([theta, np.zeros_like(theta[:1])])
         for term, codes in enumerate(self.codes):
-            picked = theta.take(codes, axis=0)
-            product += picked if self.values is None else (picked.T * self.values[term]).T
+            found = theta.take(codes, axis=0)
+            product += found if self.values is None else (found.T * self.values[term]).T
         return product
 
     def sums(self, weights: Floats) -> Floats:
@@ -139,33 +143,30 @@ class Matrix:
     def estimate_sums(self, values: Floats) -> tuple[Floats, Floats]:
         """Zᵀ values from the sketch, and the most by which each is out."""
         sums, errors = level_sums(self.codes, self.values, values, self.size), np.zeros(self.size)
-        sums[0], (sums[1 : self.coded], errors[1 : self.coded]) = (
-            values.sum(),
-            self.sketch.sums(values),
-        )
+        sums[0] = values.sum()
+        sums[1 : self.coded], errors[1 : self.coded] = self.sketch.sums(values)
         return sums, errors
 
     def _scan(self, weights: Floats) -> Scan:
         if self.surveyed and (weights == 1).all():
             return self.surveyed
-        center = np.zeros(self.dense.shape[1]) if self.center is None else self.center
-        return scan(self.dense, weights, center)
+        return scan(self.dense, weights, self.origin)
 
     def columns(self, wanted: Indices) -> Floats:
         """Some columns, as a dense array with a row for each."""
-        picked = np.zeros((len(wanted) + 1, self.rows))
-        picked[:-1][wanted == 0] = 1
+        found = np.zeros((len(wanted) + 1, self.rows))
+        found[:-1][wanted == 0] = 1
         places = np.flatnonzero((wanted > 0) & (wanted <= self.dense.shape[1]))
         dense = self.dense.T[wanted[places] - 1]
         if self.center is not None:
             dense -= self.center[wanted[places] - 1, None]
-        picked[places] = dense
+        found[places] = dense
         for term, codes in enumerate(self.codes):
             place_of = np.full(self.size + 1, -1)
             place_of[wanted] = np.arange(len(wanted))
             values = 1 if self.values is None else self.values[term]
-            picked[place_of[codes], np.arange(self.rows)] = values
-        return picked[:-1]
+            found[place_of[codes], np.arange(self.rows)] = values
+        return found[:-1]
 
 
 def _along(lines: NDArray[Any], places: slice | Indices) -> NDArray[Any]:

@@ -52,7 +52,7 @@ def total_rows(
         _NO_VECTOR if outcomes.offset is None else outcomes.offset,
         np.ascontiguousarray(dense) if by_row else dense.T,
         by_row,
-        np.zeros(end - 1) if matrix.center is None else matrix.center.copy(),
+        matrix.origin,
         matrix.codes,
         _NO_TABLE if matrix.values is None else matrix.values,
         np.concatenate([theta, [0.0]]),
@@ -68,8 +68,8 @@ def total_rows(
         sums = sweep(*inputs, share.start, share.stop, *scratch, curvatures, *outputs)
         return [np.array(sums), *outputs]
 
-    products = height**2 // 16 + with_gram * 10 * len(matrix.codes) ** 2
-    shares = matrix.shares(products, size + height**2 + levels * head)
+    more_cells = height**2 // 64 + with_gram * 3 * len(matrix.codes) ** 2
+    shares = matrix.shares(more_cells, size + height**2 + levels * head)
     found, *others = in_parallel(total_share, shares)
     for other in others:
         for total, part in zip(found, other, strict=True):

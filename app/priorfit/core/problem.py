@@ -69,10 +69,8 @@ class Problem:
         likelihood = self.likelihood
         if not self.starts_whole or likelihood.past or self.opening.point[1:].any():
             return likelihood.null(self._has_intercept)
-        whole, gram = (
-            self.opening,
-            StoredGram(self.opening.gram.first[:1, None].copy(), np.empty(0)),
-        )
+        whole = self.opening
+        gram = StoredGram.split(whole.gram.first[:1, None].copy())
         null = Quadratic(whole.point[:1], whole.value, whole.slope[:1], gram, whole.value)
         return null.moved(null.point + null.slope / gram.first) if self._has_intercept else null
 

@@ -63,5 +63,5 @@ class RidgePath:
                 leverage[rows] = hats[self.weakest]
                 losses[:, rows] = weights * (residuals / (1 - hats)) ** 2
 
-        in_parallel(fill, matrix.shares(matrix.size**2 // 8))
+        in_parallel(fill, matrix.shares(matrix.size**2 // 32))
         return losses, leverage

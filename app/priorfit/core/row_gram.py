@@ -104,7 +104,7 @@ class RowGram:
         if len(new := wanted[self._places[wanted] < 0]):
             old, count = len(self._columns), len(self._columns) + len(new)
             if count > len(self._room):
-                room = min(2 * count + FIRST_ROOM // len(self._counted), self.matrix.size)
+                room = min(2 * count + FIRST_ROOM // self.matrix.rows, self.matrix.size)
                 self._room = enlarged(self._kept, room, len(self._counted))
             self._room[old:count], self._places[new] = self.rows(new), np.arange(old, count)
             self._columns, self._kept = np.concatenate([self._columns, new]), self._room[:count]

@@ -16,7 +16,6 @@ from priorfit.core.quadratic import Bowl
 from priorfit.core.row_gram import Gram
 from priorfit.core.strengths import Goal
 
-RUN = 8
 SAMPLE_LEEWAY = 0.2  # about the error that sampling leaves anyway
 # A coefficient on its corner is in play once its force is this share of what would move it.
 WITHIN_REACH = 0.75
@@ -44,24 +43,16 @@ def _whole(problem: Problem) -> Position:
 
 def _from_sample(problem: Problem, goal: Goal, fit_from: Fitter) -> Position | None:
     likelihood, matrix = problem.likelihood, problem.likelihood.matrix
-    # Neighbouring rows share cache lines, so they are drawn in short runs.
-    runs = np.random.default_rng(0).integers(matrix.rows // RUN, size=likelihood.sample_size // RUN)
-    sample = likelihood.take((RUN * np.sort(runs)[:, None] + np.arange(RUN)).ravel())
-    count = sample.matrix.rows
-    sample = replace(sample, weights=sample.weights * (matrix.rows / count))
-    basis = problem.coordinates.basis
+    sample, basis = likelihood.sample(), problem.coordinates.basis
     level = Bowl(sample.expand(problem.level, expected=True), basis)
-    fit = fit_from(
-        problem,
-        replace(goal, leeway=SAMPLE_LEEWAY),
-        Position(sample, level, basis.invert(problem.level)),
-    )
+    start = Position(sample, level, basis.invert(problem.level))
+    fit = fit_from(problem, replace(goal, leeway=SAMPLE_LEEWAY), start)
     gram, theta = fit.position.bowl.quadratic.gram, fit.theta
     seen, whole = level.quadratic.gram.diagonal + 1e-300, problem.moments.diagonal + 1e-300
     typical = (np.abs(np.log(seen / seen[0] / (whole / whole[0]))) < 0.2).all()
     if not typical:
         # What a handful of sampled rows said of a rare column is better left unsaid.
-        variances = matrix.rows / count / gram.diagonal
+        variances = matrix.rows / sample.matrix.rows / gram.diagonal
         rare = np.flatnonzero((variances * problem.extents**2 > 0.1) & (theta != 0))
         theta[rare] *= np.maximum(1 - 2 * variances[rare] / theta[rare] ** 2, 0)
     # The sample's curvature saves a wide table a pass, if it saw each column as the whole does.

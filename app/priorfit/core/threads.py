@@ -84,10 +84,14 @@ def in_turns(jobs: Sequence[Iterator[object]]) -> None:
     waiting = deque(jobs)
 
     def take_turns(_: int) -> None:
-        while job := _next(waiting):
-            deadline = time.perf_counter() + TURN_SECONDS
-            if any(time.perf_counter() > deadline for _ in job):
-                waiting.append(job)
+        try:
+            while job := _next(waiting):
+                deadline = time.perf_counter() + TURN_SECONDS
+                if any(time.perf_counter() > deadline for _ in job):
+                    waiting.append(job)
+        except BaseException:
+            waiting.clear()
+            raise
 
     in_parallel(take_turns, range(min(CORES, len(jobs))))
 

@@ -81,9 +81,8 @@ def _mean_and_error(totals: Floats, sizes: Indices) -> tuple[Floats, Floats]:
 def _plan_path(problem: Problem) -> tuple[float, float, int]:
     """A strength at which the searched priors all but win, and the steps down from it."""
     stack, units = problem.stack, problem.coordinates.units
-    minimum = estimate(
-        problem, Goal(1.0, dropped=stack.searched, leeway=PATH_LEEWAY)
-    ).solution.minimum
+    goal = Goal(1.0, dropped=stack.searched, leeway=PATH_LEEWAY)
+    minimum = estimate(problem, goal).solution.minimum
     force = np.abs(minimum.bowl.basis.pull(minimum.bowl.at(minimum.point)[1]))
     curvature = minimum.bowl.diagonal
     sparse, subset = stack.lasso >= 1e-3, stack.toll > 0
@@ -147,10 +146,8 @@ class _Validator:
         totals[:] = self._held_out_deviance(fold, thetas) if known is None else known
 
     def _held_out_deviance(self, fold: int, thetas: Floats) -> Floats:
-        held_out, totals = (
-            self.problem.likelihood.take(self.folds.rows(fold)),
-            np.zeros(thetas.shape[1]),
-        )
+        held_out = self.problem.likelihood.take(self.folds.rows(fold))
+        totals = np.zeros(thetas.shape[1])
         for rows, chunk in held_out.matrix.chunks(slice(0, held_out.matrix.rows)):
             eta = chunk.times(thetas).T + (0 if held_out.offset is None else held_out.offset[rows])
             deviance = self.scorer.deviance(held_out.target[rows], held_out.anchor[rows], eta)
@@ -166,14 +163,8 @@ class _Validator:
         elif likelihood.family.quadratic and not (self.folds.ordered or likelihood.wide):
             held_out = problem.likelihood.take(self.folds.rows(fold))
             remainder = _remainder(problem.opening, held_out.expand(problem.opening.point))
-        return replace(
-            problem,
-            likelihood=likelihood,
-            given=remainder,
-            lenient=True,
-            point_only=True,
-            folds=None,
-        )
+        problem = replace(problem, lenient=True, point_only=True, folds=None)
+        return replace(problem, likelihood=likelihood, given=remainder)
 
 
 def _remainder(whole: Quadratic, part: Quadratic) -> Quadratic | None:

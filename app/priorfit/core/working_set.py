@@ -9,7 +9,7 @@ from priorfit.core.kernels.active_set import Descent
 # With no more coordinates than this, all are in the set from the start.
 ALL_COORDINATES = 300
 MOST_ADMITTED = 100
-FIRST_ROOM = 768
+FIRST_ROOM = 768  # coordinates; growing past it costs a copy
 
 
 class WorkingSet:

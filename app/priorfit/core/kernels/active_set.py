@@ -16,6 +16,7 @@ from priorfit.core.kernels.compiled import COUNT, PLACES, helper, kernel, reads,
 from priorfit.core.kernels.squares import picked
 
 SWEEPS = 6
+MOST_ENTERING = 16
 MANY_NEWCOMERS = 100  # from which a fresh guess and factor are quicker than updates
 SMALL_PIVOT = 1e-10
 
@@ -261,7 +262,7 @@ def _descend(
 def _admit(block: Floats, excess: Floats, factor: Floats, members: Indices, count: int) -> int:
     """Add the worst violators to the face. A dependent column must enter alone."""
     entered = 0
-    while entered < min(16, len(excess)):
+    while entered < min(MOST_ENTERING, len(excess)):
         worst = 0
         for at in range(len(excess)):
             worst = at if excess[at] > excess[worst] else worst

@@ -18,7 +18,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Without Numba's runtime nothing can be allocated, and passing an array counts no references.
 _LOOSE = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "_nrt": False}
 _STRICT = _LOOSE | {"fastmath": {"contract"}, "forceinline": True}
-# Each is called with the `numba` module before anything is compiled.
 _registrations: list[Callable[[Any], object]] = []
 _loaders: list[Callable[[], object]] = []
 
@@ -51,9 +50,8 @@ def kernel(
         def compiled() -> Any:
             numba = _numba()
             types = tuple(_resolve(numba.types, argument) for argument in signature)
-            return numba.njit(types, nogil=True, cache=True, no_cfunc_wrapper=True, **_LOOSE)(
-                _stamped(function)
-            )
+            jit = numba.njit(types, nogil=True, cache=True, no_cfunc_wrapper=True, **_LOOSE)
+            return jit(_stamped(function))
 
         _loaders.append(compiled)
 
@@ -74,13 +72,13 @@ def load_kernels() -> None:
 
 def helper(function: Function) -> Function:
     """A function that kernels call."""
-    on_import(lambda numba: numba.extending.register_jitable(**_LOOSE)(function))
+    before_compiling(lambda numba: numba.extending.register_jitable(**_LOOSE)(function))
     return function
 
 
 def strict_helper(function: Function) -> Function:
     """One whose arithmetic is done in the order written, and inside its caller's loop."""
-    on_import(lambda numba: numba.extending.register_jitable(**_STRICT)(function))
+    before_compiling(lambda numba: numba.extending.register_jitable(**_STRICT)(function))
     return function
 
 
@@ -90,7 +88,7 @@ def stand_in(ufunc: Callable[[Any], Any]) -> Callable[[Callable[..., Any]], Call
     def decorate(function: Callable[..., Any]) -> Callable[[Any], Any]:
         twin = wraps(function)(lambda number: ufunc(number))
         chooser = wraps(function)(lambda number: function)
-        on_import(lambda numba: numba.extending.overload(twin, _STRICT)(chooser))
+        before_compiling(lambda numba: numba.extending.overload(twin, _STRICT)(chooser))
         return twin
 
     return decorate
@@ -104,7 +102,8 @@ def callback(function: Callable[..., None], *depends_on: Callable[..., Any]) -> 
     return compile_(_stamped(function, *depends_on))
 
 
-def on_import(register: Callable[[Any], object]) -> None:
+def before_compiling(register: Callable[[Any], object]) -> None:
+    """Have `register` called with the `numba` module, once that is needed."""
     _registrations.append(register)
 
 
@@ -122,7 +121,7 @@ def _stamped(function: Callable[..., Any], *others: Callable[..., Any]) -> Calla
     """Named after all the source that it may call, as Numba's cache watches only its own file."""
     files = [*sorted(Path(__file__).parent.glob("*.py")), *map(Path, map(inspect.getfile, others))]
     stamp = zlib.crc32(b"".join(file.read_bytes() for file in files))
-    names = [each.__qualname__ for each in (function, *others)]
+    names = [function.__name__, *(other.__qualname__ for other in others)]
     function.__qualname__ = f"{'.'.join(names)}_{stamp:x}"
     return function
 

@@ -10,7 +10,7 @@ from typing import Any
 from llvmlite import ir
 
 from priorfit.core.arrays import Floats
-from priorfit.core.kernels.compiled import Function, on_import
+from priorfit.core.kernels.compiled import Function, before_compiling
 
 LANES = 8
 
@@ -35,7 +35,7 @@ def _instruction(emit: Callable[..., object]) -> Callable[[Function], Function]:
             numba.extending.type_callable(function)(lambda _: typer)
             numba.extending.lower_builtin(function, numba.types.VarArg(numba.types.Any))(lower)
 
-        on_import(register)
+        before_compiling(register)
         return function
 
     return decorate
