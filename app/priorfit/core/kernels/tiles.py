@@ -46,26 +46,24 @@ def fill_tile(block: Block, by_row: bool, weights: Floats, tile: Floats) -> None
 @helper
 def add_products(tile: Floats, count: int, square: Floats, upcoming: Floats) -> None:
     """The lower triangle, in bands of columns that fit in the cache. Fetches `upcoming`."""
-    step, steps = 0, len(tile) * (len(tile) + 4) // 32
+    step, steps = 0, len(tile) * (len(tile) + 4) // 16
     for band in range(0, len(tile), BAND):
         for top in range(band, len(tile), 4):
-            for left in range(band, min(top + 1, band + BAND), 4):
+            for left in range(band, min(top + 4, band + BAND), 2):
                 fetch(upcoming, step, steps)
-                _add_sixteen(tile, count, top, left, square)
+                _add_eight(tile, count, top, left, square)
                 step += 1
 
 
 @helper
-def _add_sixteen(tile: Floats, count: int, top: int, left: int, square: Floats) -> None:
-    """Four columns by four, with all the sums held in registers."""
+def _add_eight(tile: Floats, count: int, top: int, left: int, square: Floats) -> None:
+    """Four columns by two: as many sums as a processor with sixteen registers can hold."""
     t0, t1, t2, t3 = tile[top], tile[top + 1], tile[top + 2], tile[top + 3]
-    l0, l1, l2, l3 = tile[left], tile[left + 1], tile[left + 2], tile[left + 3]
-    a = b = c = d = (0.0, 0.0, 0.0, 0.0)
+    l0, l1 = tile[left], tile[left + 1]
+    a = b = (0.0, 0.0, 0.0, 0.0)
     for row in range(count):
-        others = l0[row], l1[row], l2[row], l3[row]
-        a, b = plus(a, t0[row], others), plus(b, t1[row], others)
-        c, d = plus(c, t2[row], others), plus(d, t3[row], others)
-    sums = a, b, c, d
+        cells = t0[row], t1[row], t2[row], t3[row]
+        a, b = plus(a, l0[row], cells), plus(b, l1[row], cells)
     for down in range(4):
-        for across in range(4):
-            square[np.uintp(top + down), np.uintp(left + across)] += sums[down][across]
+        square[np.uintp(top + down), np.uintp(left)] += a[down]
+        square[np.uintp(top + down), np.uintp(left + 1)] += b[down]
