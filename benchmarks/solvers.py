@@ -197,24 +197,14 @@ def scaling_rows(workload: Workload, seed: int) -> list[tuple[str, ...]]:
         checks.append(
             (f"time over one syrk ({milliseconds(syrk)} ms)", ours.seconds / syrk, SYRK_TARGET)
         )
-    if workload.tenfold:
-        large = generate(replace(workload, rows=10 * workload.rows), seed)
-        timing = fit_ours(large, BUDGET_SECONDS)
-        checks.append(
-            (
-                f"time at 10× the rows ({milliseconds(timing.seconds)} ms)",
-                timing.seconds / ours.seconds,
-                GROWTH_TARGET,
-            )
-        )
+    large = generate(replace(workload, rows=10 * workload.rows), seed)
+    timing = fit_ours(large, BUDGET_SECONDS)
+    what = f"time at 10× the rows ({milliseconds(timing.seconds)} ms)"
+    checks.append((what, timing.seconds / ours.seconds, GROWTH_TARGET))
+    if workload.rows > workload.width:
         copies = timing.extra_bytes / (8 * (large.X.size + large.y.size))
-        checks.append(
-            (
-                f"extra copies of that table ({megabytes(timing.extra_bytes)} MB)",
-                copies,
-                COPIES_TARGET,
-            )
-        )
+        what = f"extra copies of that table ({megabytes(timing.extra_bytes)} MB)"
+        checks.append((what, copies, COPIES_TARGET))
     return [
         (workload.name, what, f"{value:.2f}", f"≤ {most}", verdict(value <= most))
         for what, value, most in checks
@@ -282,7 +272,7 @@ def _method(run: Run) -> list[str]:
 def check_scaling(run: Run) -> None:
     measure.print_header("Scaling", "Workload", "Measure", "Value", "Target", "Result")
     for workload in chosen(run):
-        if workload.tenfold:
+        if workload.in_mean:
             for row in scaling_rows(workload, run.seed):
                 print_row(*row)
     measure.print_notes(

@@ -28,7 +28,6 @@ class Workload:
     strength: float = 1.0  # λ; for a lasso, λ over twice the rows
     slow: tuple[str, ...] = ()  # peers that are far behind the fastest, and left out by default
     beside_syrk: bool = False
-    tenfold: bool = False  # also fitted at ten times the rows
     in_mean: bool = True
 
     @property
@@ -37,32 +36,20 @@ class Workload:
 
 
 WORKLOADS = [
-    Workload("Ridge", 200_000, 100, "ridge", 1, beside_syrk=True, tenfold=True),
-    Workload("Lasso", 100_000, 200, "lasso", 1, strength=0.01, beside_syrk=True, tenfold=True),
-    Workload("Ridge by leave-one-out", 20_000, 200, "ridge", 10, tuning="loo", tenfold=True),
-    Workload("Ridge by evidence", 20_000, 200, "ridge", 10, tuning="evidence", tenfold=True),
+    Workload("Ridge", 200_000, 100, "ridge", 1, beside_syrk=True),
+    Workload("Lasso", 100_000, 200, "lasso", 1, strength=0.01, beside_syrk=True),
+    Workload("Ridge by leave-one-out", 20_000, 200, "ridge", 10, tuning="loo"),
+    Workload("Ridge by evidence", 20_000, 200, "ridge", 10, tuning="evidence"),
     Workload("Wide lasso, weak penalty", 500, 10_000, "lasso", 2, strength=0.045, slow=("glum",)),
     Workload("Wide lasso, strong penalty", 500, 10_000, "lasso", 2, strength=0.17, slow=("glum",)),
-    Workload(
-        "Lasso 5-fold path", 20_000, 200, "lasso", 5, tuning="folds", slow=("glum",), tenfold=True
-    ),
+    Workload("Lasso 5-fold path", 20_000, 200, "lasso", 5, tuning="folds", slow=("glum",)),
     Workload("Wide lasso 5-fold path", 500, 5_000, "lasso", 5, tuning="folds", slow=("glum",)),
-    Workload("Logistic L2", 200_000, 50, "ridge", 5, "binomial", tenfold=True),
-    Workload("Poisson L2", 200_000, 50, "ridge", 5, "poisson", tenfold=True),
+    Workload("Logistic L2", 200_000, 50, "ridge", 5, "binomial"),
+    Workload("Poisson L2", 200_000, 50, "ridge", 5, "poisson"),
     Workload(
         "Logistic L2, rare and skewed", 200_000, 50, "ridge", 1.5, "binomial", columns="awkward"
     ),
-    Workload(
-        "Logistic L1",
-        50_000,
-        200,
-        "lasso",
-        3,
-        "binomial",
-        strength=0.005,
-        slow=("skglm",),
-        tenfold=True,
-    ),
+    Workload("Logistic L1", 50_000, 200, "lasso", 3, "binomial", strength=0.005, slow=("skglm",)),
     Workload(
         "Logistic L1 5-fold path",
         10_000,
@@ -72,12 +59,9 @@ WORKLOADS = [
         "binomial",
         tuning="folds",
         slow=("glum", "scikit-learn"),
-        tenfold=True,
     ),
-    Workload(
-        "Poisson, categories", 500_000, 5, "ridge", 3, "poisson", columns="categories", tenfold=True
-    ),
-    Workload("L0, best 10", 1_000, 200, "subset", 2, tenfold=True),
+    Workload("Poisson, categories", 500_000, 5, "ridge", 3, "poisson", columns="categories"),
+    Workload("L0, best 10", 1_000, 200, "subset", 2),
     Workload("Small ridge", 200, 10, "ridge", 1, in_mean=False),
 ]
 

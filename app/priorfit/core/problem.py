@@ -19,6 +19,7 @@ from priorfit.core.row_gram import Gram
 from priorfit.core.threads import in_parallel
 
 MOST_PARTS = 20
+FEW_CELLS = 2_000_000
 FEWEST_SKIPPABLE = 100
 
 
@@ -90,13 +91,15 @@ class Problem:
 
     @cached_property
     def parts(self) -> list[Quadratic]:
-        """Each fold's deviance, where those of a few folds add up to the whole."""
+        """Each fold's deviance, where those add up to the whole and take little room."""
         likelihood, folds = self.likelihood, self.folds
-        if folds is None or folds.ordered or len(folds) > MOST_PARTS:
+        if folds is None or folds.ordered or not likelihood.family.quadratic or likelihood.wide:
             return []
-        if not likelihood.family.quadratic or likelihood.wide:
+        matrix = likelihood.matrix
+        cells = len(folds) * matrix.size * (matrix.size - matrix.tail)
+        if len(folds) > MOST_PARTS or cells > max(matrix.rows * matrix.width / 4, FEW_CELLS):
             return []
-        level, spread = self.level, in_parallel if likelihood.matrix.is_large else map
+        level, spread = self.level, in_parallel if matrix.is_large else map
         folded = spread(lambda at: likelihood.take(folds.rows(at)).expand(level), range(len(folds)))
         return list(folded)
 
