@@ -33,7 +33,7 @@ from tests.support.service import Service
 
 RIDGE = {"type": "normal", "lambda": 1}  # the model of scikit-learn's Ridge()
 PREDICT = "/models/served/predict"
-ROUNDS, ROUND_SECONDS = 3, 1
+ROUNDS, ROUND_SECONDS = 9, 1
 PREDICT_TARGET, BATCH_ROWS = 3, 1_000_000
 FIT_TARGETS = {"JSON": 3, "Arrow": 12}
 

@@ -28,7 +28,7 @@ class Minimum:
 
     @cached_property
     def face(self) -> Indices:
-        return np.flatnonzero(self.penalty.face(self.point))
+        return self.penalty.face(self.point).nonzero()[0]
 
     @cached_property
     def factor(self) -> Factor:
@@ -69,6 +69,9 @@ def _newton_step(
 ) -> tuple[Floats, Factor]:
     """Toward the face's minimum, as far as the first edge. Once there, free the worst violator."""
     bowl, penalty = conditions.bowl, conditions.penalty
+    if penalty.is_smooth:
+        factor = factor or factorize(bowl, penalty.ridge, penalty.movable.nonzero()[0])
+        return point + factor.step(bowl.at(point)[1], penalty.ridge * (penalty.loc - point)), factor
     face, side = penalty.face(point), np.sign(point - penalty.loc)
     if factor and factor.is_of(np.flatnonzero(face)):
         excess = conditions.excess(point)
@@ -79,8 +82,6 @@ def _newton_step(
         factor = factorize(bowl, penalty.ridge, free)
     push = -penalty.ridge * (point - penalty.loc) - penalty.lasso / 2 * side
     step = factor.step(bowl.at(point)[1], push)
-    if penalty.is_smooth:
-        return point + step, factor
     edge = np.where(step > 0, penalty.upper, penalty.lower)
     crossing = (penalty.lasso > 0) & (side * step < 0)
     edge = np.where(crossing, penalty.clip(penalty.loc), edge)

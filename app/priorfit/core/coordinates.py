@@ -53,7 +53,7 @@ def choose_coordinates(moments: Gram, structure: Structure, stack: Stack) -> Coo
     shift[0] = 0
     if centred:
         shift[1 + structure.dense :] = 0  # centring a category would fill in its diagonal block
-    if stack.flat[0] and centred and (shift**2 <= NEARLY_CENTRED * variances).all():
+    if stack.flat[0] and centred and not np.count_nonzero(shift**2 > NEARLY_CENTRED * variances):
         shift[:] = 0
     powers = np.maximum(squares - shift * (2 * means - shift), 0)
     tangled, block = structure.to_user.tangled, structure.from_user.block

@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from priorfit.core.arrays import Floats, Indices, Mask
 from priorfit.core.failures import NotConverged, Unidentified
 from priorfit.core.gram import StoredGram
+from priorfit.core.kernels.squares import picked
 from priorfit.core.lazy import cached_property
 from priorfit.core.quadratic import Bowl
 from priorfit.core.row_gram import RowGram
@@ -83,16 +84,19 @@ class Cholesky(Factor):
         block.flat[:: cut + 1] = total[:cut]
         self.tail, self.reduced = total[cut:], np.empty((0, cut))
         if isinstance(gram, StoredGram) and cut < len(free):
-            cross = gram.panel[free[cut:]][:, free[:cut]] / np.sqrt(self.tail)[:, None]
-            block -= cross.T @ cross
-            self.reduced = cross / np.sqrt(self.tail)[:, None]
-        self.upper, self.weakest, self.condition = block, 0, float((total > 0).all())
+            cross = picked(np.ascontiguousarray(gram.panel), free[cut:], free[:cut])
+            scales = self.tail[:, None] ** -0.5
+            cross *= scales
+            if cut:  # only the triangle that is factored
+                block = blas.dsyrk(-1, cross.T, 1, block.T, overwrite_c=True).T
+            self.reduced = np.multiply(cross, scales, out=cross)
+        self.upper, self.weakest = block, 0
+        self.condition = float(np.count_nonzero(total > 0) == len(total))
         if cut and self.condition:
             self.upper, failed_at = lapack.dpotrf(block.T, overwrite_a=True)
             self.weakest = failed_at - 1 if failed_at else cut - 1
-            self.condition = (
-                0 if failed_at else lapack.dpocon(self.upper / total[:cut] ** 0.5, 1)[0]
-            )
+            scaled = self.upper / np.sqrt(total[:cut])
+            self.condition = 0 if failed_at else lapack.dpocon(scaled, 1)[0]
 
     def _solve(self, slope: Floats, push: Floats) -> Floats:
         force, cut = self._force(slope, push), len(self.upper)

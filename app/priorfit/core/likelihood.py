@@ -133,7 +133,7 @@ class Likelihood:
         base, gaps, total = 0.0, self.target, self.weights.sum()
         if self.family.quadratic:
             # About one row's value, so that a constant target leaves no residual at all.
-            base = self.target[np.argmax(self.weights)]
+            base = self.target[self.weights.argmax()]
             gaps = gaps - base
         level = self.family.link(float(base + self.weights @ gaps / total))
         return level if self.offset is None else level - float(self.weights @ self.offset / total)

@@ -130,8 +130,7 @@ class _Search:
         problem, stack = self.problem, self.problem.stack
         if before:
             return np.log([before.assumed_noise or 1, *before.variances])
-        first = np.full(stack.pools + 1, self._signal if stack.by_evidence else 1.0)
-        first[0] = problem.noise or 1
+        first = [problem.noise or 1, *[self._signal if stack.by_evidence else 1] * stack.pools]
         if self.seeks_noise:
             rows = problem.likelihood.rows
             # φ can have three solutions when a prior is far from the data. The smallest is wanted.

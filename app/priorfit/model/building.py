@@ -46,7 +46,7 @@ class Draft:
 
 def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[Caveat]) -> Model:
     spec, design, problem = draft.spec, draft.design, draft.problem
-    if not posterior and problem.folds is None:
+    if not posterior and problem.folds is None and problem.may_be_sparse:
         problem = replace(problem, point_only=True)
     goal = Goal(spec.searched)
     with explained(design.layout):

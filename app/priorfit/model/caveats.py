@@ -21,7 +21,7 @@ def fit_caveats(
     layout: Layout, fit: Fit, wanted: bool, spread: Uncertainty | None
 ) -> Iterator[Caveat]:
     solution, problem = fit.solution, fit.solution.problem
-    constant = [layout.names[column] for column in np.flatnonzero(problem.coordinates.vacant)]
+    constant = [layout.names[column] for column in problem.coordinates.vacant.nonzero()[0]]
     constant += [
         p.name(p.cells[0])
         for p in layout.parts

@@ -10,8 +10,10 @@ from priorfit.core.threads import in_parallel, spans
 def picked(table: Floats, rows: Indices, columns: Indices) -> Floats:
     """The cells in these rows and columns, all of which must exist."""
     found = np.empty((len(rows), len(columns)))
-    shares = spans(len(rows), found.size)
-    in_parallel(lambda some: _pick(table, rows[some], columns, found[some]), shares)
+    if len(shares := spans(len(rows), found.size)) == 1:
+        _pick(table, rows, columns, found)
+    else:
+        in_parallel(lambda some: _pick(table, rows[some], columns, found[some]), shares)
     return found
 
 

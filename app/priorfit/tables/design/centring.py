@@ -74,7 +74,7 @@ def place_rows(
         center[layout.tangled[layout.tangled <= layout.dense] - 1] = 0
     if earlier:
         center += earlier.share(inputs) * (earlier.design.center - center)
-    elif (np.abs(center) <= 0.05 * (highest - lowest)).all():
+    elif not np.count_nonzero(np.abs(center) > 0.05 * (highest - lowest)):
         center[:] = 0  # near enough already, and that saves a pass
     gap = matrix.dense[0] - center
     squares = squares + gap * (2 * total + inputs.rows * gap)

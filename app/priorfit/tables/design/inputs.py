@@ -89,7 +89,7 @@ class Inputs:
 
     def complete(self, drop: bool) -> "Inputs":
         """Without its incomplete rows, or the error that names them."""
-        gaps = self.gaps(np.flatnonzero(~np.isfinite(self.scanned.total)).tolist())
+        gaps = self.gaps((~np.isfinite(self.scanned.total)).nonzero()[0].tolist())
         for name, gap in gaps.items():
             self.refuse(gap & (not drop), "missing_value", name, EMPTY)
         return self.take(~np.any(list(gaps.values()), axis=0)) if gaps else self

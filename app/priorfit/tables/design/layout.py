@@ -227,7 +227,7 @@ class Layout:
             if self.parts[at].powers:
                 values = np.ones(codes.shape, nodes.dtype) if values is None else values
                 values[line] = self._monomial(at, inputs, nodes)
-            codes[line], rows, cells = self._codes(at, inputs)
+            rows, cells = self._fill_codes(at, inputs, codes[line])
             if cells:
                 sizes = np.ones(len(rows)) if values is None else values[line, rows]
                 unseen.append(Unseen(at, rows, cells, sizes))
@@ -245,15 +245,20 @@ class Layout:
             factors.append(power(inputs.values(variable), own))
         return reduce(np.multiply, factors)
 
-    def _codes(self, at: int, inputs: Inputs) -> tuple[NDArray[np.int32], Indices, list[Cell]]:
+    def _fill_codes(
+        self, at: int, inputs: Inputs, codes: NDArray[np.int32]
+    ) -> tuple[Indices, list[Cell]]:
+        """Returns the rows whose cell has no column, and those cells."""
         part, start = self.parts[at], self.starts[at]
         cells, places = cells_in([inputs.labels[name] for name in part.categories])
         columns = [start + part.place_of.get(cell, self.size - start) for cell in cells]
         new = [cell not in part.place_of and not part.is_baseline(cell) for cell in cells]
         rows = np.flatnonzero(np.array(new)[places]) if any(new) else NO_INDICES
-        in_order = columns == [*range(start, start + len(cells))]
-        codes = places + np.int32(start) if in_order else np.array(columns, np.int32).take(places)
-        return codes, rows, list(compress(cells, new))
+        if columns == [*range(start, start + len(cells))]:
+            np.add(places, np.int32(start), out=codes)
+        else:
+            codes[:] = np.array(columns, np.int32).take(places)
+        return rows, list(compress(cells, new))
 
 
 def lay_out(
