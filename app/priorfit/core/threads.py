@@ -110,7 +110,7 @@ def spans(rows: int, cells: int, results: int = 0) -> list[slice]:
     """
     if cells < 2 * CELLS_WORTH_A_SHARE or _is_worker():
         return [slice(0, rows)]
-    most = max(CORES, min(SHARES_A_CORE * CORES, cells // (150 * results + 1)))
+    most = max(CORES, min(SHARES_A_CORE * CORES, cells // (60 * results + 1)))
     count = max(1, min(most, rows, cells // CELLS_WORTH_A_SHARE))
     count -= count % CORES if count > CORES else 0
     return [slice(rows * part // count, rows * (part + 1) // count) for part in range(count)]

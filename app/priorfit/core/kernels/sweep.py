@@ -29,7 +29,7 @@ from priorfit.core.kernels.instructions import call_back
 from priorfit.core.kernels.levels import add_level_products, add_level_sums, add_levels
 from priorfit.core.kernels.tiles import add_products, fill_tile
 
-MOST_FETCHED = 150  # columns
+MOST_FETCHED = 220  # columns
 # The lines of `work`: what a family's `rows` is given, what it returns, and two constants.
 TARGET, ANCHOR, ETA, LOSS, PULL, BEND, INFORMATION, ZEROS, ONES = range(9)
 
