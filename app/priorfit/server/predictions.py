@@ -3,12 +3,17 @@
 from functools import partial
 
 from fastapi import APIRouter, Request, Response
+from starlette.requests import ClientDisconnect
+from starlette.routing import Match
+from starlette.types import ASGIApp, Receive, Scope, Send
 
+from priorfit.errors import PriorfitError
 from priorfit.model.predicting import predict
 from priorfit.model.state import Model
 from priorfit.server import jobs, reference
 from priorfit.server.encoding import JSON, encode_json
 from priorfit.server.formats import negotiate
+from priorfit.server.problems import HANDLERS
 from priorfit.server.receiving import received
 from priorfit.server.routing import PlainRoute, media_type, query_pairs
 from priorfit.server.state import State, state_of
@@ -44,6 +49,30 @@ async def predict_table(request: Request) -> Response:
     with state.pool.predictions.place():
         async with received(request) as upload:
             return await _in_worker(state, model, kind, upload)
+
+
+class Express:
+    """Takes a prediction straight to its route. The router's layers cost a tenth of the request."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self.app = app
+        routes = [route for route in router.routes if isinstance(route, PlainRoute)]
+        self._routes = {method: route for route in routes for method in route.methods or ()}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        route = self._routes.get(scope.get("method", ""))
+        found = route and scope["path"].endswith("/predict") and route.matches(scope)
+        if not (route and found and found[0] is Match.FULL):
+            await self.app(scope, receive, send)
+            return
+        scope.update(found[1])
+        request = Request(scope, receive)
+        try:
+            response = await route.endpoint(request)
+        except (PriorfitError, ClientDisconnect) as error:
+            kind = PriorfitError if isinstance(error, PriorfitError) else ClientDisconnect
+            response = await HANDLERS[kind](request, error)
+        await response(scope, receive, send)
 
 
 def _is_small_json(request: Request, limit: int) -> bool:
