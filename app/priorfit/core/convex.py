@@ -71,7 +71,7 @@ def _newton_step(
     bowl, penalty = conditions.bowl, conditions.penalty
     if penalty.is_smooth:
         factor = factor or factorize(bowl, penalty.ridge, penalty.movable.nonzero()[0])
-        return point + factor.step(bowl.at(point)[1], penalty.ridge * (penalty.loc - point)), factor
+        return point + factor.step(bowl.at(point)[1], penalty.push(point)), factor
     face, side = penalty.face(point), np.sign(point - penalty.loc)
     if factor and factor.is_of(np.flatnonzero(face)):
         excess = conditions.excess(point)

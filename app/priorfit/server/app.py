@@ -22,7 +22,7 @@ from priorfit.server.warm import sample_model, warm_server
 from priorfit.server.worker import Worker
 from priorfit.store import open_store
 
-# Paths are tried in this order, so the busiest come first.
+# Paths are tried in this order. Predictions are listed for the docs, but go by `Express`.
 ROUTERS: list[APIRouter] = [
     predictions.router,
     coins.router,

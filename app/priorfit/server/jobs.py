@@ -84,7 +84,7 @@ def _read(upload: Upload, limits: Limits) -> tuple[Table, dict[str, Any]]:
         table, beside = read_json(upload.view(), limits)
     else:
         table, beside = read_table(upload.view(), upload.media_type, limits), {}
-    return table, gather_options(upload.fields, beside) if upload.fields else beside
+    return table, gather_options(upload.fields, beside)
 
 
 def _read_query(model: Model, upload: Upload) -> tuple[Table, dict[str, Any]]:
