@@ -130,12 +130,15 @@ def test_the_model_is_an_ordinary_one(frame, folder):
     assert_same(ours.update(frame[:3000]), theirs.update(frame[:3000]))
 
 
-def test_a_gaussian_fit_takes_three_passes(folder):
+@pytest.mark.parametrize(
+    ("case", "most"),
+    {"default": 2, "labels": 4, "gamma": 4, "student": 5, "shape": 9, "groups": 9}.items(),
+)
+def test_a_fit_takes_few_passes(folder, case, most):
     passes = []
-    priorfit.fit(
-        folder, formula="y ~ x + store", progress=lambda parts: passes.append(parts) or parts
-    )
-    assert [len(parts) for parts in passes] == [1, 5, 5, 5]
+    priorfit.fit(folder, progress=lambda parts: passes.append(len(parts)) or parts, **CASES[case])
+    assert passes[0] == 1
+    assert 2 <= passes.count(5) == len(passes) - 1 <= most
 
 
 @pytest.mark.parametrize("rows", [60, ROWS])

@@ -56,6 +56,7 @@ class Wanted:
     offsets: Sequence[str]
     categories: Sequence[str]
     seen: Mapping[str, Sequence[float]]  # the features' ranges in earlier batches
+    checked: bool = False  # an earlier reading found these rows complete, and gave their warnings
 
 
 def holds_shares(table: Table, name: str) -> bool:
@@ -79,8 +80,9 @@ def read_batch(
     for name in amounts:
         inputs = _counting(inputs, name, target)
     counted = inputs.rows
-    inputs = inputs.complete(drop)
-    inputs.warn_of_suspects(wanted.seen)
+    if not wanted.checked:
+        inputs = inputs.complete(drop)
+        inputs.warn_of_suspects(wanted.seen)
     weights = np.ones(inputs.rows)
     for name in amounts:
         weights = weights * inputs.extras[name]

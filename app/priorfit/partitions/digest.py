@@ -6,6 +6,7 @@ knot. The witnesses of two parts are among their digests' rows, so digests merge
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,9 @@ class Plan(NamedTuple):
     columns: list[str]
     crossings: set[tuple[Variable, ...]]  # categories whose labels count together
     curves: set[Variable]
+
+    def checked(self) -> "Plan":
+        return self._replace(wanted=replace(self.wanted, checked=True))
 
     def read(self, table: Table) -> Batch | None:
         table.read_as(self.conventions)

@@ -1,6 +1,7 @@
 """Models that are laid out on a table's digest, and fitted to all its parts."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,10 +9,16 @@ from typing import Any
 import numpy as np
 
 from priorfit.core.arrays import Floats
+from priorfit.core.failures import NoAnswer
+from priorfit.core.likelihood.families import Family
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.observations import Observations
-from priorfit.core.likelihood.partitioned import Partitioned
+from priorfit.core.likelihood.partitioned import Partitioned, Passes
+from priorfit.core.posterior.spread import even_places
+from priorfit.core.priors.stated import Normal
+from priorfit.core.solve.solution import Goal
 from priorfit.core.threads import numerics
+from priorfit.core.tuning.estimate import estimate
 from priorfit.core.tuning.folds import SMALL_TABLE
 from priorfit.design.centring import Design
 from priorfit.design.layout import Layout
@@ -22,11 +29,14 @@ from priorfit.errors import InvalidInput
 from priorfit.limits import Limits
 from priorfit.model.fitting import fit_drafted
 from priorfit.model.fitting.drafting import Draft, Drafter, Proposal
+from priorfit.model.spec import StatedPriors
 from priorfit.model.state import Model
 from priorfit.partitions.digest import Digest, DigestTable, Plan
 from priorfit.partitions.sources import Parts
 from priorfit.schemas.fit import FitOptions
 from priorfit.tables.table import Table
+
+ROUGHLY = Goal(leeway=1e-2)
 
 
 def fit_parts(source: Parts, options: FitOptions, limits: Limits) -> Model:
@@ -75,19 +85,40 @@ class PartsDrafter(Drafter):
         _, kept, _, counted, outcome = tallies.sum(axis=0).tolist()
         if not (isinstance(few, Observations) and typical and few.length < kept):
             return draft
-        level = few.level()
-        if few.offset is None and few.family.link is not IDENTITY:  # being exact saves passes
-            level = few.family.level(np.array([outcome / typical.weight]), np.ones(1), None)
         starts = [0, *map(int, tallies[:, 1].cumsum())]
-        on_part, total = partial(_on_part, self.plan, draft.design, starts), self.source.total
-        visit = lambda work, add: total(partial(on_part, work), add)  # noqa: E731
-        rows = Partitioned(few.family, visit, few, int(kept), level, counted)
+        plan = self.plan if self.batch.dropped else self.plan.checked()
+        on_part = partial(_on_part, plan, draft.design, starts)
+        passes = Passes(lambda work, add: self.source.total(partial(on_part, work), add))
+        family, level, theta = self._first_guesses(draft, few)
+        if few.offset is None and family.link is not IDENTITY:  # being exact saves a pass
+            level = family.level(np.array([outcome / typical.weight]), np.ones(1), None)
+        rows = Partitioned(family, passes, few, int(kept), level, theta, counted)
+        rows.pieces_at(even_places(rows.length), now=False)  # for the test of unequal spread
+        if theta is not None:
+            rows.anticipate(theta)
         if self.plan.curves:
             layout = _centred(layout, rows.total(lambda p: p.matrix.moments(p.copies)[0]))
         means = typical.features[self.batch.inputs.places(layout.features)]
         design = replace(draft.design, layout=layout, typical=replace(typical, features=means))
         problem = replace(draft.problem, rows=rows, priors=draft.spec.stated.arrays(layout))
         return replace(draft, design=design, problem=problem)
+
+    def _first_guesses(
+        self, draft: Draft, few: Observations
+    ) -> tuple[Family, float, Floats | None]:
+        """The sample's shape, level and θ. A ridge keeps what it says of rare columns modest."""
+        if not few.is_linear:
+            # A witness stands for itself alone, and may be the table's largest outlier.
+            sampled = self.digest.origins[self.batch.inputs.numbers, 2]
+            share = few.length / self.digest.tallies[:, 1].sum()
+            sample = replace(few, weights=few.weights * np.where(sampled, 1, share))
+            ridge = StatedPriors(Normal(), {}).arrays(draft.design.layout)
+            with suppress(NoAnswer):
+                if sample.one_class_level() is None:
+                    fit = estimate(replace(draft.problem, rows=sample, priors=ridge), ROUGHLY)
+                    theta = None if draft.problem.priors.searching else fit.theta
+                    return fit.rows.family, float(fit.null.point[0]), theta
+        return few.family, few.level(), None
 
 
 def _centred(layout: Layout, sums: Floats) -> Layout:

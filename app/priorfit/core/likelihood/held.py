@@ -98,12 +98,7 @@ def gathered(
     batch: TableRows, new: Indices, before: HeldRows | None = None, old: Indices = NO_INDICES
 ) -> Observations:
     """A centred copy of some held rows and some of the batch's."""
-
-    def taken(piece: Observations) -> list[Observations]:
-        own = new - piece.start
-        return [piece.take(own[(own >= 0) & (own < piece.length)])]
-
-    parts = [*([before.rows.take(old)] if before else []), *batch.total(taken)]
+    parts = [*([before.rows.take(old)] if before else []), *batch.pieces_at(new)]
     matrices = [_padded(part.matrix, len(parts[-1].matrix.codes)) for part in parts]
     dense = np.vstack([each.dense - each.origin for each in matrices])
     codes = np.hstack([each.codes for each in matrices])

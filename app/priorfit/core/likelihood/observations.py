@@ -69,6 +69,11 @@ class Observations(Rows):
         offset, frequency = (None if v is None else v[rows] for v in (self.offset, self.frequency))
         return Observations(self.family, self.matrix.take(rows), *columns, offset, frequency)
 
+    def pieces_at(self, places: Indices) -> list["Observations"]:
+        """The rows that have these numbers in the whole table."""
+        own = places - self.start
+        return [self.take(own[(own >= 0) & (own < self.length)])]
+
     def repeated(self, bundle: float) -> "Observations":
         """With each row's frequency shared among copies that stand for at most this many."""
         rows = np.arange(self.length).repeat(np.ceil(self.copies / bundle).astype(int))
@@ -145,4 +150,4 @@ class Observations(Rows):
         return np.array([np.abs(move).max(), np.abs(move[resists]).max(initial=0)])
 
     def shape_score(self, theta: Floats) -> ShapeScore:
-        return self.family.shape_score(self.target, self.predictor(theta), self.weights)
+        return self.family.shape_score(self, self.predictor(theta))

@@ -1,34 +1,88 @@
-"""Rows that are read a part at a time, so that each question about them costs a pass."""
+"""Rows that are read a part at a time. A pass is costly, so each answers all that it can."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import cache
+from threading import Lock
 from typing import Any, Self
 
 import numpy as np
+from numpy.polynomial.chebyshev import Chebyshev, chebpts1
 
-from priorfit.core.arrays import Floats
-from priorfit.core.lazy import cached_property
+from priorfit.core.arrays import Floats, Indices
 from priorfit.core.likelihood.families.base import ShapeScore
 from priorfit.core.likelihood.observations import Observations
-from priorfit.core.likelihood.rows import Add, Rows
+from priorfit.core.likelihood.rows import Add, Rows, sum_of
 from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.linalg.row_gram import Gram
+
+# An expansion is trusted while it misplaces the minimum by less than this many sds, and no row's
+# predictor moves this far, which bounds the share by which its curvature is out.
+NEGLIGIBLE = 0.005
+# Where a family has a shape, an expansion's slope misses up to this share of any move.
+MISSED_BY_SHAPE = 0.1
+# One pass gives a shape's score over a window of its log, by interpolation between these nodes.
+WINDOW = 1.2
+NODES = WINDOW / 2 * chebpts1(7)
+
+Work = Callable[[Observations], Any]
+
+
+@dataclass
+class Question:
+    """A sum over the parts. Two on one topic are the same if they are `about` the same."""
+
+    about: Any
+    work: Work
+    add: Add
+    answer: Any = None
+    is_open: bool = True
+
+
+class Passes:
+    """The latest question on each topic. All that are open share the next pass."""
+
+    def __init__(self, visit: Callable[[Work, Add], Any]) -> None:
+        self.visit, self._lock = visit, Lock()
+        self.latest: dict[Hashable, Question] = {}
+
+    def ask(self, topic: Hashable, question: Question, now: bool) -> Any:
+        with self._lock:
+            if topic not in self.latest or self.latest[topic].about != question.about:
+                self.latest[topic] = question
+            if now and self.latest[topic].is_open:
+                self._answer([each for each in self.latest.values() if each.is_open])
+            return self.latest[topic].answer
+
+    def _answer(self, questions: list[Question]) -> None:
+        works, adds = [each.work for each in questions], [each.add for each in questions]
+        answers = self.visit(
+            lambda piece: [work(piece) for work in works],
+            lambda *sums: list(map(sum_of, adds, zip(*sums, strict=True))),
+        )
+        for question, answer in zip(questions, answers, strict=True):
+            question.answer, question.is_open = answer, False
 
 
 @dataclass(frozen=True)
 class Partitioned(Rows):
     """Work on the parts may be sent to other machines, so it must not refer to `self`."""
 
-    visit: Callable[[Callable[[Observations], Any], Add], Any]  # `total`, before the `changes`
-    preview: Observations  # a few of the rows
+    passes: Passes
+    preview: Observations  # a few of the rows, with each level and each end of a range
     length: int
     first_level: float
+    first_fit: Floats | None
     known_count: float | None
-    changes: tuple[Callable[[Observations], Observations], ...] = ()
+    changes: tuple[Work, ...] = ()
 
-    def total(self, work: Callable[[Observations], Any], add: Add = operator.add) -> Any:
+    null_tolerance = NEGLIGIBLE
+
+    def ask(
+        self, topic: Hashable, about: Any, work: Work, add: Add = operator.add, now: bool = True
+    ) -> Any:
         family, changes = self.family, self.changes
 
         def changed(piece: Observations) -> Any:
@@ -36,36 +90,115 @@ class Partitioned(Rows):
                 piece = replace(change(piece), start=piece.start)
             return work(piece.under(family)) if piece.count else None
 
-        return self.visit(changed, add)
+        return self.passes.ask((topic, changes), Question(about, changed, add), now)
 
-    def mapped(self, change: Callable[[Observations], Observations]) -> Self:
-        return replace(self, changes=(*self.changes, change), known_count=None)
+    def total(self, work: Work, add: Add = operator.add) -> Any:
+        return self.ask("total", object(), work, add)
 
-    @cached_property
-    def count(self) -> float:
-        return self.known_count or self.total(lambda piece: piece.count)
+    def mapped(self, change: Work) -> Self:
+        passes, changes = Passes(self.passes.visit), (*self.changes, change)
+        start = self.earlier_fit
+        return replace(self, passes=passes, changes=changes, first_fit=start, known_count=None)
+
+    def intercept_only(self) -> Self:
+        changes = (*self.changes, Observations.intercept_only)
+        return replace(self, preview=self.preview.intercept_only(), changes=changes)
+
+    @property
+    def count(self) -> Any:
+        return self.known_count or self.ask("count", None, lambda piece: piece.count)
+
+    @property
+    def earlier_fit(self) -> Floats | None:
+        latest = self._latest_expansion
+        return latest.point if latest and self.first_fit is not None else self.first_fit
+
+    @property
+    def _latest_expansion(self) -> Quadratic | None:
+        question = self.passes.latest.get(("expansion", self.changes))
+        return question.answer if question else None
 
     def expand(self, theta: Floats, gram: Gram | None = None, expected: bool = False) -> Any:
-        whole = self.total(lambda rows: rows.expand(theta, gram, expected).stored(), Quadratic.plus)
+        if not self.is_linear and len(theta) > 1:
+            self.anticipate(theta, expected)
+        whole = self._expansion(theta, gram, expected)
         return replace(whole, gram=gram or whole.gram)
 
-    def moments(self) -> Any:
-        return self.total(lambda piece: piece.moments().stored(), StoredGram.plus)
+    def _expansion(self, theta: Floats, gram: Gram | None, expected: bool, now: bool = True) -> Any:
+        def expansion(piece: Observations) -> Quadratic:
+            return piece.expand(theta, gram, expected).stored()
 
-    def intercept_only(self) -> Rows:
-        return self.mapped(Observations.intercept_only)
+        about = self.family, theta.tobytes(), id(gram), expected
+        return self.ask("expansion", about, expansion, Quadratic.plus, now)
+
+    def anticipate(self, theta: Floats, expected: bool = False) -> None:
+        """Have the next pass expand the deviance about θ, and find what else a fit then wants."""
+        self._expansion(theta, None, expected, now=False)
+        self.ask("moments", None, _moments, StoredGram.plus, now=False)
+        self.ask("count", None, lambda piece: piece.count, now=False)
+        self.intercept_only()._expansion(np.array([self.first_level]), None, True, now=False)
+        if self.family.fits_shape:
+            self._scores(theta, self.family.log_shapes if expected else self._window(0), now=False)
+
+    def trusts(self, at: Quadratic, theta: Floats) -> bool:
+        """The slope misses about half the largest move of a row's η, as a share of the step."""
+        step, noise = theta - at.point, np.float64(at.pearson) / self.count
+        reach = self.preview.reach(step)[0] / self.family.unit(at)
+        variance = step @ at.gram.times(step) / (noise if self.family.has_scale else min(noise, 1))
+        missed = MISSED_BY_SHAPE if self.family.fits_shape else reach / 2
+        return bool(reach < NEGLIGIBLE and missed**2 * variance < NEGLIGIBLE**2)
+
+    def moments(self) -> Any:
+        return self.ask("moments", None, _moments, StoredGram.plus)
 
     def level(self) -> float:
         return self.first_level
 
+    def pieces_at(self, places: Indices, now: bool = True) -> list[Observations]:
+        pieces = self.ask(places.tobytes(), None, lambda piece: piece.pieces_at(places), now=now)
+        return [piece.under(self.family) for piece in pieces or ()]
+
     def reach(self, direction: Floats) -> Any:
         return self.total(lambda piece: piece.reach(direction), np.maximum)
 
-    def shape_score(self, theta: Floats) -> ShapeScore:
-        return self.family.interpolated(self.total(lambda piece: piece.scores_on_grid(theta)))
-
     def central(self) -> Rows | None:
         return self.preview.central() and self.mapped(lambda piece: piece.central() or piece)
+
+    def reshaped(self, at: Quadratic, shrunk: float) -> Self:
+        """The log of a shape has an sd of at least about 1 / √rows."""
+        rows = super().reshaped(at, shrunk)
+        sds = abs(rows.family.shape / self.family.shape - 1) * self.count**0.5
+        return self if MISSED_BY_SHAPE * sds < NEGLIGIBLE else rows
+
+    def shape_score(self, theta: Floats) -> ShapeScore:
+        if (latest := self._latest_expansion) and self.trusts(latest, theta):
+            theta = latest.point
+
+        @cache
+        def interpolant(number: int) -> Chebyshev:
+            logs = self._window(number)
+            return Chebyshev.fit(logs, self._scores(theta, logs), len(logs) - 1)
+
+        middle = np.log(self.family.shape)
+        return lambda log: float(interpolant(round((log - middle) / WINDOW))(log))
+
+    def scores_on_grid(self, theta: Floats) -> Any:
+        grid = self.family.log_shapes
+        return self._scores(theta, grid) if len(grid) else grid
+
+    def _window(self, number: int) -> Any:
+        """The nodes of the one that is so many from the present shape's."""
+        return np.log(self.family.shape) + number * WINDOW + NODES
+
+    def _scores(self, theta: Floats, logs: Floats, now: bool = True) -> Any:
+        def scores(piece: Observations) -> Floats:
+            return np.array(list(map(piece.shape_score(theta), logs.tolist())))
+
+        return self.ask("shape", (theta.tobytes(), logs.tobytes()), scores, now=now)
+
+
+def _moments(piece: Observations) -> StoredGram:
+    return piece.moments().stored()
 
 
 TableRows = Observations | Partitioned

@@ -2,10 +2,10 @@
 
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import reduce
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
@@ -17,8 +17,7 @@ from priorfit.core.linalg.gram import Runs, StoredGram
 from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.linalg.row_gram import Gram
 
-# The intercept alone is fitted by Fisher scoring. Its last step is taken, which squares the error.
-NULL_TOLERANCE, LARGEST_NULL_STEP, MOST_NULL_STEPS = 1e-6, 2, 200
+LARGEST_NULL_STEP, MOST_NULL_STEPS = 2, 200
 
 Add = Callable[[Any, Any], Any]
 
@@ -32,6 +31,8 @@ def sum_of(add: Add, terms: Iterable[Any]) -> Any:
 @dataclass(frozen=True)
 class Rows(ABC):
     family: Family
+
+    null_tolerance: ClassVar[float] = 1e-6  # of the last step, which is taken and squares the error
 
     @property
     @abstractmethod
@@ -85,16 +86,31 @@ class Rows(ABC):
         """A θ that suited some of these rows."""
         return None
 
+    def ask(
+        self,
+        topic: Hashable,
+        about: Any,
+        work: Callable[[Any], Any],
+        add: Add = operator.add,
+        now: bool = True,
+    ) -> Any:
+        """A `total` that rows in parts remember, and if not wanted `now` add to their next pass."""
+        return self.total(work, add) if now else None
+
+    def trusts(self, at: Quadratic, theta: Floats) -> bool:
+        """Whether an expansion is so nearly true at θ that another is not worth its cost."""
+        return False
+
     def under(self, family: Family) -> Self:
         return replace(self, family=family)
 
     def null(self, intercept: bool) -> Quadratic:
-        """The deviance of the intercept alone, about its minimum, or about zero without one."""
+        """The deviance of the intercept alone, by Fisher scoring; without one, about zero."""
         alone = self.intercept_only()
         null = alone.expand(np.array([alone.level() if intercept else 0.0]), expected=True)
         for _ in range(MOST_NULL_STEPS if intercept else 0):
             step, unit = null.slope / (null.gram.first + TINY), self.family.unit(null)
-            if self.is_linear or abs(step[0]) < NULL_TOLERANCE * unit:
+            if self.is_linear or abs(step[0]) < self.null_tolerance * unit:
                 return null.moved(null.point + step)
             step = np.clip(step, -LARGEST_NULL_STEP * unit, LARGEST_NULL_STEP * unit)
             null = alone.expand(null.point + step, expected=not self.family.convex)
@@ -158,7 +174,7 @@ class Summary(Rows):
         return np.array([typical, typical / 100])
 
     def shape_score(self, theta: Floats) -> ShapeScore:
-        return self.family.interpolated(self.shape_scores)
+        return self.family.summarised_score(self.shape_scores, self.expand(theta).pearson)
 
     def faded(self, weight: float) -> "Summary":
         quadratics = self.quadratic.scaled(weight), self.null_quadratic.scaled(weight)

@@ -207,7 +207,7 @@ def _draws(skewed: SkewedRows, found: Approximation, noise: float, directions: F
     return penalty.clip(draws).T
 
 
-def skew_score(found: Solution, rows: Rows, theta: Floats) -> Floats | None:
+def skew_score(found: Solution, rows: Rows, theta: Floats, now: bool = True) -> Floats | None:
     """The slope in θ of −½ log det over pooled levels, if any, as in lme4's `glmer`.
 
     H⁻¹ times it is the move from the joint mode that integrates the levels out.
@@ -222,7 +222,8 @@ def skew_score(found: Solution, rows: Rows, theta: Floats) -> Floats | None:
         roots.append(inverse_roots(squares / (found.noise or 1.0)))
     columns = np.concatenate([block.columns.ravel() for block in blocks])
     given_the_rest = Covariance.by_level(np.empty((len(theta), 0)), columns, roots)
-    score: Floats = rows.total(lambda piece: _skew(piece, theta, given_the_rest))
+    about = rows.family, theta.tobytes(), given_the_rest.own.tobytes()
+    score: Floats = rows.ask("skew", about, lambda p: _skew(p, theta, given_the_rest), now=now)
     return score
 
 

@@ -91,18 +91,18 @@ def _sample(table: TableRows) -> Observations:
         return rows
     chosen, rare = _spaced(rows, np.arange(rows.matrix.rows)), _rare(rows)
     if rows is not table and rows.frequency is None and not rare.any():
-        return gathered(table, _even_places(table.length))
+        return gathered(table, even_places(table.length))
     return rows.take(np.append(chosen[~rare[chosen]], _spaced(rows, np.flatnonzero(rare))))
 
 
 def _spaced(rows: Observations, among: Indices) -> Indices:
     if rows.frequency is None:
-        return among[_even_places(len(among))]
+        return among[even_places(len(among))]
     ends = rows.frequency[among].cumsum()
-    return among[np.searchsorted(ends, _even_places(int(ends.max(initial=0))), side="right")]
+    return among[np.searchsorted(ends, even_places(int(ends.max(initial=0))), side="right")]
 
 
-def _even_places(total: int) -> Indices:
+def even_places(total: int) -> Indices:
     """Out of step with any cycle in the rows."""
     turns = np.arange(count := min(total, SAMPLE_ROWS))
     return ((turns + turns * _GOLDEN % 1) * (total / max(count, 1))).astype(np.intp)

@@ -48,7 +48,7 @@ def descend(
     quick, tolerance = goal.quick, goal.leeway or (COSTLY_TOLERANCE if cost else TOLERANCE)
     # The wider the table, the slower a carried curvature may converge and still be the cheaper way.
     slowest_rate = min(max(cost / 400, 0.3), 0.5)
-    drifts = [np.inf]
+    drifts, point = [np.inf], at.point
     for count in range(MOST_STEPS):
         # The strengths need be no more exact than the quadratic that they are tuned on.
         tuning = min(max(drifts[-1] ** 2 / 100, FINE), ROUGH)
@@ -58,7 +58,7 @@ def descend(
             # Flat columns were independent until their rows' curvature vanished.
             unpenalised = (problem.priors.flat | (problem.priors.l0 > 0))[failure.columns].all()
             raise Separated(failure.columns) if count and unpenalised else failure from None
-        step = solution.minimum.point - at.point
+        step = solution.minimum.point - point
         moves = np.abs(basis.apply(step)) * problem.extents / at.unit
         drift = moves.max()
         arrived = drift < tolerance or (drift > drifts[-1] / 2 and _is_rounding(at, step))
@@ -74,7 +74,10 @@ def descend(
         # The last expansion must be exact, so it is made as soon as it is expected to suffice.
         expected = drift * min(drift / drifts[-1], 0.5) if count else drift
         brisk = drift < min(drifts[-1] * (0.5 if quick else slowest_rate), 2)
-        at = _search_line(at, solution, cost > 0 and brisk and (quick or expected > tolerance / 2))
+        reuse = cost > 0 and brisk and (quick or expected > tolerance / 2)
+        if not at.rows.trusts(at.squares.quadratic, basis.apply(point := solution.minimum.point)):
+            at = _search_line(at, solution, reuse)
+            point = at.point
         drifts.append(drift)
     raise NotConverged(np.flatnonzero(moves > 0.1 * drift))
 

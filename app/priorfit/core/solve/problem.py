@@ -97,12 +97,12 @@ class Problem:
     @cached_property
     def opening(self) -> Quadratic:
         """The deviance about a first guess."""
-        level = self.given or self.rows.expand(self.level, expected=True)
-        if self.starts_whole or self.rows.earlier_fit is None:
-            return level
-        # The last fit is the better start, unless the new rows lie far from the old.
-        carried = self.rows.expand(self.rows.earlier_fit)
-        return carried if carried.value < level.value else level
+        if not (self.given or self.starts_whole or (theta := self.rows.earlier_fit) is None):
+            # The last fit is the better start, unless the new rows lie far from the old.
+            carried = self.rows.expand(theta)
+            if carried.value < self.null.value:
+                return carried
+        return self.given or self.rows.expand(self.level, expected=True)
 
     @cached_property
     def moments(self) -> Gram:

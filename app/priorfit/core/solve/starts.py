@@ -9,7 +9,6 @@ import numpy as np
 from priorfit.core.arrays import TINY, Floats, Indices, Mask
 from priorfit.core.failures import NoAnswer
 from priorfit.core.likelihood.observations import Observations
-from priorfit.core.likelihood.partitioned import Partitioned, TableRows
 from priorfit.core.likelihood.rows import Rows
 from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.quadratic import LeastSquares
@@ -35,13 +34,11 @@ def for_point(problem: Problem) -> Problem:
 
 
 def first_position(problem: Problem, goal: Goal, fit_from: Fitter) -> Position:
-    tall = _tall_rows(problem)
-    rows = problem.rows if isinstance(problem.rows, Partitioned) else tall
-    if rows and not problem.starts_whole:
+    if (rows := _tall_rows(problem)) and not problem.starts_whole:
         with suppress(NoAnswer):
             at = _from_sample(problem, rows, goal, fit_from)
-            if at and tall and _may_be_sparse(problem, tall) and not goal.quick:
-                at = _from_columns_in_play(problem, tall, goal, at, fit_from)
+            if at and _may_be_sparse(problem, rows) and not goal.quick:
+                at = _from_columns_in_play(problem, rows, goal, at, fit_from)
             if at and (at.exact or not rows.is_linear):
                 return at
     return _whole(problem)
@@ -81,9 +78,9 @@ def _sample(rows: Observations) -> Observations:
 
 
 def _from_sample(
-    problem: Problem, rows: TableRows, goal: Goal, fit_from: Fitter
+    problem: Problem, rows: Observations, goal: Goal, fit_from: Fitter
 ) -> Position | None:
-    sample = _sample(rows) if isinstance(rows, Observations) else rows.preview.under(rows.family)
+    sample = _sample(rows)
     share, basis = sample.length / rows.length, problem.coordinates.basis
     sample = replace(sample, weights=sample.weights / share)
     level = LeastSquares(sample.expand(problem.level, expected=True), basis)

@@ -84,6 +84,8 @@ def _fit_from(problem: Problem, goal: Goal, at: Position, last: Solution | None 
             solve = at_strengths_of(fit.solution, fit.solution.penalty)
         shrunk = max(fit.solution.effective - flat, 0)
         rows = fit.rows.reshaped(fit.position.squares.quadratic.moved(fit.theta), shrunk)
+        if rows is fit.rows:
+            return fit
         squares = LeastSquares(rows.expand(fit.theta), problem.coordinates.basis)
         fit = descend(problem, solve, Position(rows, squares, fit.point), fit.solution, goal)
         tolerance = QUICK_SHAPE_TOLERANCE if goal.quick else SHAPE_TOLERANCE

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorfit.core.arrays import TINY, Floats
+from priorfit.core.likelihood.partitioned import Partitioned
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.precision import Blocked
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
@@ -59,6 +60,8 @@ def settle(
         rival = squares.at(search.point)[0] + found.penalty.value(search.point)
         if rival >= found.objective * (1 - LEAST_GAIN):
             break
+    if isinstance(here.rows, Partitioned) and not goal.quick:  # to share the next expansion's pass
+        skew_score(found, here.rows, squares.basis.apply(found.minimum.point), now=False)
     return found
 
 

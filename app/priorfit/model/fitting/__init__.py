@@ -38,7 +38,9 @@ def fit_drafted(drafter: Drafter) -> Model:
         warnings.append(caveat("posterior_skipped", detail))
     if options.missing == "drop":
         extras["dropped_rows"] = draft.batch.dropped
+    # Held first, so that a table in parts can start the fit in the same pass.
+    rows = draft.problem.rows
+    held = hold(rows, options.keep_rows) if posterior and isinstance(rows, TableRows) else None
     model = build(draft, posterior, extras, warnings)
-    if posterior and isinstance(rows := draft.problem.rows, TableRows):
-        model = replace(model, held=hold(rows, options.keep_rows))
+    model = replace(model, held=held) if held else model
     return model if options.id is None else model.named(options.id, 1)

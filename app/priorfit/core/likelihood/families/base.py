@@ -18,6 +18,7 @@ from priorfit.core.linalg.passes import Derivatives
 from priorfit.core.linalg.quadratic import Quadratic
 
 if TYPE_CHECKING:
+    from priorfit.core.likelihood.observations import Observations
     from priorfit.core.likelihood.rows import Rows
 
 SHAPE_TOLERANCE = 1e-11
@@ -96,11 +97,11 @@ class Family(ABC):
     def chosen(self, target: Floats, eta: Floats, weights: Floats, frequency: Floats) -> Self:
         raise NotImplementedError
 
-    def shape_score(self, target: Floats, eta: Floats, weights: Floats) -> ShapeScore:
+    def shape_score(self, rows: "Observations", eta: Floats) -> ShapeScore:
         raise NotImplementedError
 
-    def interpolated(self, scores: Floats) -> ShapeScore:
-        """From its values at the `log_shapes`."""
+    def summarised_score(self, scores: Floats, pearson: float) -> ShapeScore:
+        """From what a summary keeps: its values at the `log_shapes`, and Pearson's statistic."""
         from scipy.interpolate import CubicSpline  # slow to import
 
         spline = CubicSpline(self.log_shapes, scores)

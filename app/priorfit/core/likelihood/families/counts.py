@@ -1,7 +1,7 @@
 """The families of counts, and the quantiles of a new count whose rate is uncertain."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.random import Generator
@@ -12,6 +12,9 @@ from priorfit.core.kernels.elementary import exp, log1p
 from priorfit.core.likelihood.families.base import Curve, Family, ShapeScore
 from priorfit.core.likelihood.links import LARGEST_ETA
 from priorfit.core.linalg.passes import Derivatives
+
+if TYPE_CHECKING:
+    from priorfit.core.likelihood.observations import Observations
 
 LARGEST_COUNT = 1e15
 # Whole numbers that are mostly larger than this may well be amounts of money.
@@ -65,7 +68,8 @@ class NegativeBinomial(Counts):
         deviance = 2 * (target * (anchor - eta) - observed / shape * log_ratio)
         return deviance, slope, information * observed / inflation, information
 
-    def shape_score(self, target: Floats, eta: Floats, weights: Floats) -> ShapeScore:
+    def shape_score(self, rows: "Observations", eta: Floats) -> ShapeScore:
+        target, weights = rows.target, rows.weights
         counts, places = np.unique(target, return_inverse=True)
         mean, count_weights = self.link.mean(eta), np.bincount(places, weights)
         residuals = target - mean

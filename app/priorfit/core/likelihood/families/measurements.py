@@ -9,12 +9,13 @@ from scipy import special
 
 from priorfit.core.arrays import Floats, Mask
 from priorfit.core.kernels.elementary import log1p
-from priorfit.core.likelihood.families.base import Curve, Family, falling_root
+from priorfit.core.likelihood.families.base import Curve, Family, ShapeScore, falling_root
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.linalg.passes import Derivatives, squared_error
 from priorfit.core.linalg.quadratic import Quadratic
 
 if TYPE_CHECKING:
+    from priorfit.core.likelihood.observations import Observations
     from priorfit.core.likelihood.rows import Rows
 
 # An outlier's curvature is negative. It keeps this share of its weight, so that each step descends.
@@ -89,13 +90,18 @@ class StudentNoise(Gaussian):
     def likeliest_shape(self, rows: "Rows", at: Quadratic, shrunk: float) -> float:
         """Shrunk coefficients are integrated out, as in a mixed model, so they use up rows."""
         expected = max(rows.count - shrunk, 1) * self.df / (self.df + 1)
+        score, least = rows.shape_score(at.point), max(LEAST_SCALE * _size(at), 1e-60)
+        ends = np.log(least), np.log(self.unit(at)) + 30
+        return falling_root(lambda log_scale: score(log_scale) - expected, self.shape, *ends)
 
-        def score(log_scale: float) -> float:
-            trial = rows.under(replace(self, shape=float(np.exp(log_scale))))
-            return float(trial.expand(at.point, at.gram).pearson / np.exp(2 * log_scale) - expected)
+    def shape_score(self, rows: "Observations", eta: Floats) -> ShapeScore:
+        """Pearson's statistic over s², without the constant that `likeliest_shape` takes off."""
+        squares = (rows.target - eta) ** 2
+        weighted, widths = rows.weights * squares, squares / rows.anchor
+        return lambda log_scale: float((weighted / (np.exp(2 * log_scale) + widths)).sum())
 
-        least = max(LEAST_SCALE * _size(at), 1e-60)
-        return falling_root(score, self.shape, np.log(least), np.log(self.unit(at)) + 30)
+    def summarised_score(self, scores: Floats, pearson: float) -> ShapeScore:
+        return lambda log_scale: float(pearson / np.exp(2 * log_scale))
 
     def interval(self, curve: Curve, noise: float) -> tuple[Floats, Floats]:
         """The noise's reach, widened for its estimated scale, and the curve's add in squares."""
