@@ -14,9 +14,8 @@ from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.solve.coordinates import Structure
 from priorfit.design.inputs import Inputs
-from priorfit.design.layout import Layout
+from priorfit.design.layout import Layout, Unseen
 from priorfit.design.shifts import choose_nodes
-from priorfit.design.terms.base import Unseen
 from priorfit.design.typical import Typical
 from priorfit.limits import Limits
 from priorfit.tables.table import too_many_cells

@@ -13,7 +13,7 @@ from priorfit.design.calendar import CALENDAR
 from priorfit.design.expressions import FUNCTIONS, OPERATORS
 from priorfit.design.syntax import Operand, Variable
 from priorfit.errors import InvalidInput
-from priorfit.tables.labels import Labels
+from priorfit.tables.labels import Codes, Labels
 from priorfit.tables.spelling import excerpt
 from priorfit.tables.suspects import SENTINELS, warn_of_markers, warn_of_sentinels
 from priorfit.tables.table import Table
@@ -53,7 +53,7 @@ class Inputs:
 
     @cached_property
     def place_of(self) -> dict[str, int]:
-        return dict(zip(self.names, range(len(self.names)), strict=True))
+        return {name: place for place, name in enumerate(self.names)}
 
     def places(self, names: tuple[str, ...]) -> slice | list[int]:
         if names == self.names[: len(names)]:
@@ -74,7 +74,7 @@ class Inputs:
             return self.values(part)
         function = FUNCTIONS.get(part.head) or OPERATORS[part.head]
         values = np.asarray(function(*(self._computed(one, whole) for one in part.operands)), float)
-        if not np.isfinite(values).all():
+        if np.count_nonzero(np.isfinite(values)) < values.size:
             suspects = part.operands[-1] if part.head == "/" else part, part, whole
             name = next(one.column for one in suspects if isinstance(one, Variable) and one.columns)
             code = "not_positive" if part.head in ("log", "log1p") else "out_of_range"
@@ -92,7 +92,22 @@ class Inputs:
         if not variable.calendar:
             return self.labels[variable.head]
         cycle = CALENDAR[variable.head]
-        return _occurring(cycle.labels, cycle.places(self.clock(variable.column)))
+        clock = self.clock(variable.column)
+        if self.rows == 1:
+            return Labels((cycle.labels[cycle.places(clock[0])],), np.zeros(1, np.intp))
+        return _occurring(cycle.labels, cycle.places(clock))
+
+    def cells(self, categories: Sequence[Variable]) -> tuple[list[tuple[str, ...]], Codes]:
+        """The combinations of their labels that occur, and each row's place among them."""
+        (levels, places), *others = map(self.category, categories)
+        cells: list[tuple[str, ...]] = [*zip(levels)]
+        for levels, codes in others:
+            pairs = places.astype(np.intp) * len(levels) + codes
+            if self.rows > 1:
+                pairs, places = np.unique(pairs, return_inverse=True)
+            parts = (divmod(pair, len(levels)) for pair in pairs.tolist())
+            cells = [(*cells[first], levels[last]) for first, last in parts]
+        return cells, places
 
     def refuse(self, bad: Mask, code: str, name: str, detail: str) -> None:
         """Raise the error that names these cells, if there are any."""

@@ -1,9 +1,11 @@
 """The design matrix's columns: the same at fit, update and predict."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -17,13 +19,23 @@ from priorfit.design.outline import Outline
 from priorfit.design.shifts import Shifts
 from priorfit.design.syntax import Variable
 from priorfit.design.terms import SPECIALS
-from priorfit.design.terms.base import Columns, Term, Unseen
-from priorfit.design.terms.cells import Cells
+from priorfit.design.terms.base import Term
+from priorfit.design.terms.cells import Cell, Cells
 from priorfit.design.terms.monomial import Key, Monomial, monomials, with_levels
+from priorfit.tables.labels import Codes
 
 # From this many columns on, it pays to keep a term's block of the Gram matrix by levels.
 LONG_TAIL = 64
 ALWAYS_DENSE, FEW_CELLS = 2_001, 500_000  # columns; and cells of the Gram matrix
+
+
+class Unseen(NamedTuple):
+    """Rows in levels that have no columns."""
+
+    rows: Indices
+    levels: Indices  # each such row's place among the `names`
+    names: list[str]
+    values: Floats  # what its level's columns would hold: a line for each, a place for each row
 
 
 @dataclass(frozen=True)
@@ -45,7 +57,7 @@ class Layout:
     @cached_property
     def periodic(self) -> list[int]:
         """The places of the features that only cycles read, whose range therefore has no end."""
-        open_ended = (v for term in self.terms if not term.is_periodic for v in term.variables)
+        open_ended = (v for term in self.terms for v in term.bounded_by_data)
         ranged = set(self.plain).union(*(variable.columns for variable in open_ended))
         return [at for at, name in enumerate(self.features) if name not in ranged]
 
@@ -150,28 +162,50 @@ class Layout:
         if self.dense > len(self.plain):
             plain, dense = dense, np.empty((inputs.rows, self.dense), nodes.dtype, order="F")
             dense[:, : len(self.plain)] = plain
-        codes = np.empty((self.lines, inputs.rows), np.int32)
-        values, unseen, line = None, {}, 0
-        for at, (start, end) in enumerate(pairwise(self.starts)):
-            found = self._columns(at, inputs, nodes)
-            if found.codes is None:
-                dense.T[start - 1 : end - 1] = found.values
+        codes = np.empty((self.lines, len(dense)), np.int32)
+        values = np.empty(codes.shape, nodes.dtype) if self._has_values else None
+        # Terms get a lone row as numbers, on which NumPy is ten times as quick as on short arrays.
+        rows, line, unseen = 0 if len(dense) == 1 else slice(None), 0, {}
+        for at, term in enumerate(self.terms):
+            first: Any = self.starts[at]  # of each row's cell
+            numbers = [own[rows] for own in term.numbers(inputs)]
+            basis = term.basis(numbers, self.shifts.nodes_of(at, nodes))
+            if not (count := term.lines):
+                [(_, dense[rows, first - 1])] = basis
                 continue
-            own = codes[lines := slice(line, line := line + len(found.codes))]
-            np.add(found.codes, np.int32(start), out=own, casting="unsafe")
-            if end < self.size and self.terms[at].categories:
-                own[own == end] = self.size
-            if found.values is not None:
-                values = np.ones(codes.shape, nodes.dtype) if values is None else values
-                values[lines] = found.values
-            if found.unseen:
-                unseen[at] = found.unseen
+            if term.categories:
+                cells, places = inputs.cells(term.categories)
+                found = term.cells.find(cells)
+                first += np.array(found, np.int32)[places[rows]] * term.width
+            for column, value in basis:
+                codes[line, rows] = first + column
+                if values is not None:
+                    values[line, rows] = value
+                line += 1
+            if term.categories and len(term.cells) in found:
+                own = slice(line - count, line)
+                codes[own][codes[own] >= self.starts[at + 1]] = self.size
+                held = None if values is None else values[own]
+                if new := _unseen(term, cells, found, places, held):
+                    unseen[at] = new
         return Matrix(dense, None, codes, values, self.size, self.runs), unseen
 
-    def _columns(self, at: int, inputs: Inputs, nodes: Floats) -> Columns:
-        if monomial := self.shifts.monomials.get(at):
-            return monomial.columns(inputs, self.shifts.nodes_of(at, nodes))
-        return self.terms[at].columns(inputs)
+    @cached_property
+    def _has_values(self) -> bool:
+        return any(term.lines and term.variables for term in self.terms)
+
+
+def _unseen(
+    term: Term, cells: list[Cell], found: list[int], places: Codes, values: Floats | None
+) -> Unseen | None:
+    none = len(term.cells)
+    new = [at == none and not term.is_baseline(cell) for at, cell in zip(found, cells, strict=True)]
+    if not any(new):
+        return None
+    rows, pattern = np.flatnonzero(np.array(new)[places]), term.patterns[0]
+    held = np.ones((1, len(rows))) if values is None else values[:, rows]
+    names = [pattern % cell for cell in compress(cells, new)]
+    return Unseen(rows, np.cumsum(new)[places[rows]] - 1, names, held)
 
 
 def lay_out(
@@ -188,13 +222,13 @@ def lay_out(
     # A column that is also inside a product is shifted with it.
     for variable in {variable for term in found.values() for variable in term.variables}:
         if not variable.operands and variable.column in plain:
-            term = Monomial(plain.pop(variable.column), (variable.column,), ((variable, 1),))
+            term = Monomial(plain.pop(variable.column), (variable.column,), (variable,), (), (1,))
             found.setdefault(term.key, term)
     in_order = sorted(found.values(), key=lambda term: (len(term.factors), term.place, term.degree))
     levelled = with_levels(in_order, found, inputs, outline.bases, is_flat, formula.intercept)
     terms: list[Term] = [*sorted(levelled, key=lambda term: term.degree)]
     for place, special in outline.specials.items():
-        terms += SPECIALS[special.head].learn(special, place, inputs)
+        terms.append(SPECIALS[special.head].learn(special, place, inputs))
     places = tuple(plain.values())
     return Layout(formula.intercept, tuple(plain), places, _in_matrix_order(terms), formula.offsets)
 
@@ -207,7 +241,7 @@ def _measured(term: Term) -> list[str]:
 
 def _in_matrix_order(terms: Sequence[Term]) -> tuple[Term, ...]:
     """Dense terms first, and last, by size, those with levels that no other powers must precede."""
-    cells = [term.key[1] for term in terms if isinstance(term, Monomial)]
-    alone = [t for t in terms if not isinstance(t, Monomial) or cells.count(t.key[1]) == 1]
+    cells = Counter(term.key[1] for term in terms if isinstance(term, Monomial))
+    alone = [t for t in terms if not isinstance(t, Monomial) or cells[t.key[1]] == 1]
     sizes = {id(term): term.size for term in alone if term.levels}
     return tuple(sorted(terms, key=lambda term: (term.lines > 0, sizes.get(id(term), 0))))

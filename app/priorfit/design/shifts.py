@@ -17,7 +17,6 @@ from priorfit.core.arrays import Floats, Indices
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.basis import Basis
 from priorfit.design.syntax import Variable
-from priorfit.design.terms.cells import Cell
 from priorfit.design.terms.monomial import Key, Monomial
 
 CONSTANT: Key = frozenset(), frozenset()
@@ -58,15 +57,17 @@ class Shifts:
         return {at: found for at, term in self.monomials.items() if (found := divisors(term))}
 
     @cached_property
-    def terms(self) -> list[int]:
-        """The places of the monomials that expand into others, and of those others."""
+    def terms(self) -> dict[int, Monomial]:
+        """The monomials that expand into others, and those others."""
         families = ({at, *found} for at, found in self.parents.items() if found != [None])
-        return sorted(at for at in set[int | None]().union(*families) if at is not None)
+        coupled = set[int | None]().union(*families)
+        return {at: term for at, term in self.monomials.items() if at in coupled}
 
     @cached_property
-    def variables(self) -> tuple[Variable, ...]:
-        found = (variable for at in self.terms for variable in self.monomials[at].variables)
-        return tuple(dict.fromkeys(found))
+    def variables(self) -> dict[Variable, int]:
+        """Each with its row of the nodes."""
+        found = {variable: None for term in self.terms.values() for variable in term.variables}
+        return {variable: row for row, variable in enumerate(found)}
 
     @cached_property
     def coupled(self) -> Indices:
@@ -76,14 +77,14 @@ class Shifts:
     @cached_property
     def degree(self) -> int:
         """The highest power of a shifted variable."""
-        return max((high for at in self.terms for _, high in self.monomials[at].powers), default=0)
+        return max((high for term in self.terms.values() for high in term.factors), default=0)
 
     def nodes_of(self, at: int, nodes: Floats) -> list[Floats]:
-        """A monomial's own, from a row of `nodes` for each shifted variable."""
-        powers = self.monomials[at].powers
+        """A term's own, for each of its powers."""
+        powers = self.monomials[at].powers if at in self.monomials else ()
         if at not in self.terms:
             return [np.zeros(high, nodes.dtype) for _, high in powers]
-        return [nodes[self.variables.index(variable), :high] for variable, high in powers]
+        return [nodes[self.variables[variable], :high] for variable, high in powers]
 
     def basis(self, source: Floats, target: Floats, center: Floats) -> Basis:
         """From powers on some nodes to powers on others, and with `center` taken off."""
@@ -121,23 +122,22 @@ class Shifts:
         Columns go by their places among the coupled ones, and the constant is at −1.
         """
         pairs = ((at, parent) for at in self._shifted for parent in self.parents[at])
-        entries = [
-            (column, lower, sign, count)
-            for count, (at, parent) in enumerate(pairs)
-            for column, cell in enumerate(self.monomials[at].cells, self.starts[at])
-            for lower, sign in self._signed_columns(parent, cell)
-        ]
+        entries: list[tuple[int, int, int, int]] = []
+        for count, (at, parent) in enumerate(pairs):
+            term, first = self.terms[at], 0 if parent is None else self.starts[parent]
+            if parent is None or not term.categories:
+                entries.append((self.starts[at], first, 1, count))
+                continue
+            levels = self.terms[parent].cells
+            for column, place in enumerate(levels.find([*term.cells]), self.starts[at]):
+                if place < len(levels):
+                    entries.append((column, first + place, 1, count))
+                else:  # a baseline is the ones less the other levels
+                    entries.append((column, 0, 1, count))
+                    entries += [(column, first + other, -1, count) for other in range(place)]
         found = np.array(entries, np.intp).reshape(-1, 4).T  # a model of no rows may have no cells
         found[:2] = self.coupled.searchsorted(found[:2], "right") - 1
         return found
-
-    def _signed_columns(self, at: int | None, cell: Cell) -> list[tuple[int, int]]:
-        """Those that add up to a cell. A baseline is the ones less the other levels."""
-        if at is None:
-            return [(0, 1)]
-        if (place := self.monomials[at].cells.alike(cell).get(cell)) is not None:
-            return [(self.starts[at] + place, 1)]
-        return [(0, 1), *((other, -1) for other in range(self.starts[at], self.starts[at + 1]))]
 
 
 def _covers(lower: Monomial, term: Monomial) -> bool:

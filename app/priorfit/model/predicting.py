@@ -15,8 +15,7 @@ from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.posterior.monte_carlo import sample_ends
 from priorfit.core.threads import in_parallel, numerics
 from priorfit.design.inputs import Inputs, read_inputs
-from priorfit.design.layout import Layout
-from priorfit.design.terms.base import Unseen
+from priorfit.design.layout import Layout, Unseen
 from priorfit.design.terms.cells import Cell
 from priorfit.errors import InvalidInput, bad_option
 from priorfit.model.report import Caveat, caveat

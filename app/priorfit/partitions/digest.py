@@ -15,7 +15,6 @@ from priorfit.core.arrays import NO_INDICES, Floats, Indices
 from priorfit.core.likelihood.families import Family
 from priorfit.core.likelihood.rows import sum_of
 from priorfit.design.syntax import Variable
-from priorfit.design.terms.cells import cells_in
 from priorfit.design.terms.splines import telling
 from priorfit.design.typical import Typical
 from priorfit.errors import MAX_FAULTS, InvalidInput
@@ -123,7 +122,7 @@ def _of_terms(plan: Plan, batch: Batch) -> Iterator[Indices]:
         distinct, firsts = np.unique(inputs.values(variable), return_index=True)
         yield numbers[firsts[telling(distinct)]]
     for categories in plan.crossings | {(Variable(name),) for name in inputs.labels}:
-        places = cells_in(list(map(inputs.category, categories)))[1]
+        places = inputs.cells(categories)[1]
         yield numbers[np.unique(places, return_index=True)[1]]
 
 

@@ -2,49 +2,39 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import compress, filterfalse
-from typing import Any, ClassVar, NamedTuple, Self
+from dataclasses import KW_ONLY, dataclass, fields, replace
+from itertools import filterfalse
+from typing import Any, ClassVar, Self
 
+import msgspec
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
+from priorfit.core.lazy import cached_property
 from priorfit.core.priors.blocks import Block
+from priorfit.design.expressions import parse_variable
 from priorfit.design.inputs import Inputs
 from priorfit.design.syntax import Special, Variable
-from priorfit.design.terms.cells import ONE_CELL, Cell, Cells, cells_in
-from priorfit.tables.labels import Codes
+from priorfit.design.terms.cells import ONE_CELL, Cell, Cells
 
-
-class Unseen(NamedTuple):
-    """Rows in levels that have no columns."""
-
-    rows: Indices
-    levels: Indices  # each such row's place among the `names`
-    names: list[str]
-    values: Floats  # what its level's columns would hold: a line for each, a place for each row
-
-
-class Columns(NamedTuple):
-    """A term's part of the design matrix, in lines that have a place for each row.
-
-    A dense term has a line of `values` for each column. A coded one has a line of `codes` for each
-    column that can be non-zero in a row. They count from its own first column, rise from line to
-    line, and use its size for none.
-    """
-
-    values: Floats | None  # None where all are 1
-    codes: Codes | None = None
-    unseen: Unseen | None = None
+# A column that can be non-zero in a row, counted from its cell's first, and its value there.
+# Each is an array with a place for each row, or one number for all.
+Line = tuple[Any, Any]
 
 
 @dataclass(frozen=True)
 class Term(ABC):
-    """Some adjacent columns of the design, with what they learnt from the data."""
+    """A basis in some numbers, with adjacent columns for it in each cell of some categories.
+
+    A kind's own fields are what it learnt from the data. Their names are a stored format.
+    """
 
     place: int  # in the formula's order
     spellings: tuple[str, ...]  # by which `priors` can name it; the formula's own comes first
-    cells: Cells = field(default=ONE_CELL, kw_only=True)  # of its `categories`; each has columns
+    variables: tuple[Variable, ...]
+    categories: tuple[Variable, ...]
+    _: KW_ONLY
+    cells: Cells = ONE_CELL
 
     kind: ClassVar[str]
     heads: ClassVar[tuple[str, ...]] = ()  # of the special terms that it is learnt from
@@ -55,43 +45,48 @@ class Term(ABC):
         return call
 
     @classmethod
-    def learn(cls, special: Special, place: int, inputs: Inputs) -> Sequence[Self]:
-        """The terms that it stands for, on a model's first rows."""
+    def learn(cls, call: Special, place: int, inputs: Inputs) -> Self:
+        """On a model's first rows."""
         raise NotImplementedError
 
-    @property
-    def names(self) -> list[str]:
-        """Of its coefficients."""
-        return list(map(self.name, self.cells))
-
-    @property
-    def size(self) -> int:
-        return len(self.cells) * max(self.lines, 1)
+    @abstractmethod
+    def basis(self, numbers: list[Any], nodes: list[Floats]) -> Iterable[Line]:
+        """Its `lines`, in rising order of their columns. Only powers have `nodes`."""
 
     @property
     @abstractmethod
+    def patterns(self) -> list[str]:
+        """The name of a cell, and then of each of its columns, with %s for each label."""
+
+    @property
+    @abstractmethod
+    def is_sound(self) -> bool:
+        """Whether its fields fit each other, as those of a forged record may not."""
+
+    @property
     def lines(self) -> int:
-        """Of its `codes`, or 0 if it is dense."""
+        """How many of its columns can be non-zero in a row, or 0 if it is one dense column."""
+        return self.width if self.categories else 0
 
     @property
-    @abstractmethod
-    def variables(self) -> tuple[Variable, ...]:
-        """The numbers that it reads."""
+    def width(self) -> int:
+        """The columns of each cell."""
+        return 1
 
-    @property
-    def categories(self) -> tuple[Variable, ...]:
-        """What it reads as labels, by `Inputs.category`."""
-        return ()
-
-    @property
-    def is_periodic(self) -> bool:
-        """Whether it holds as well beyond the range of its `variables` as within it."""
-        return False
+    @cached_property
+    def size(self) -> int:
+        return len(self.cells) * self.width
 
     @property
     def levels(self) -> int:
         """How many runs of `lines` columns it has, if no row is in two of them; otherwise 0."""
-        return len(self.cells) if self.lines else 0
+        return len(self.cells) if self.categories else 0
+
+    @property
+    def names(self) -> list[str]:
+        """Of its coefficients."""
+        _, *patterns = self.patterns
+        return [pattern % cell for cell in self.cells for pattern in patterns]
 
     @property
     def blocks(self) -> Sequence[Block]:
@@ -103,51 +98,56 @@ class Term(ABC):
         """The names of one level's coefficients, if a reply gives their spread over the levels."""
         return []
 
+    @property
+    def bounded_by_data(self) -> tuple[Variable, ...]:
+        """The variables beyond whose range it only extrapolates."""
+        return self.variables
+
+    def numbers(self, inputs: Inputs) -> list[Floats]:
+        return [inputs.values(variable) for variable in self.variables]
+
     def known_labels(self) -> Iterable[tuple[Variable, Cells]]:
         """Each category, with labels that it has seen there."""
         return zip(self.categories, self.cells.apart, strict=False)
-
-    @abstractmethod
-    def name(self, cell: Cell) -> str: ...
 
     def is_baseline(self, cell: Cell) -> bool:
         """Whether it goes without columns."""
         return False
 
-    def locate(self, inputs: Inputs, values: Floats | None) -> tuple[Codes, Unseen | None]:
-        """Each row's place among the cells, or their number for none; and the rows in new ones."""
-        cells, places = cells_in(list(map(inputs.category, self.categories)))
-        found, none = self.cells.find(cells), len(self.cells)
-        codes = places if found == [*range(len(cells))] else np.array(found, np.int32).take(places)
-        new = [at == none and not self.is_baseline(c) for at, c in zip(found, cells, strict=True)]
-        if not any(new):
-            return codes, None
-        rows = np.flatnonzero(np.array(new)[places])
-        held = np.ones((1, len(rows))) if values is None else values[:, rows]
-        names = list(map(self.name, compress(cells, new)))
-        return codes, Unseen(rows, np.cumsum(new)[places[rows]] - 1, names, held)
-
-    @abstractmethod
-    def columns(self, inputs: Inputs) -> Columns: ...
-
     def grown(self, inputs: Inputs) -> Self:
         """With the columns that these new rows need, or itself if it has them."""
-        if not self.categories:
-            return self
-        found, _ = cells_in(list(map(inputs.category, self.categories)))
+        found = inputs.cells(self.categories)[0] if self.categories else []
         cells = self.cells.joined([*filterfalse(self.is_baseline, found)], self.categories)
         return self if cells is self.cells else replace(self, cells=cells)
 
     def carried(self, earlier: Self) -> Indices:
         """Where its earlier columns are now."""
-        places, width = self.cells.places_of(earlier.cells), max(self.lines, 1)
-        return (places[:, None] * width + np.arange(width)).ravel()
+        places = self.cells.places_of(earlier.cells)
+        return (places[:, None] * self.width + self.carried_in_cell(earlier)).ravel()
 
-    @abstractmethod
-    def record(self) -> Any:
-        """A `msgspec.Struct` of all but these three fields. Its own are a stored format."""
+    def carried_in_cell(self, earlier: Self) -> Indices:
+        return np.arange(self.width)
+
+    def record(self) -> dict[str, Any]:
+        """All but its place, its spellings and its cells."""
+        read = [[variable.text for variable in own] for own in (self.variables, self.categories)]
+        return {"reads": read} | {name: getattr(self, name) for name in self._learnt()}
 
     @classmethod
-    @abstractmethod
     def from_record(cls, place: int, spellings: tuple[str, ...], record: dict[str, Any]) -> Self:
-        """Raises `ValueError`, or msgspec's error, unless the record is sound."""
+        """Raises `ValueError`, or the like, unless the record is sound."""
+        texts = msgspec.convert(record["reads"], tuple[list[str], list[str]])
+        variables, categories = (tuple(map(parse_variable, own)) for own in texts)
+        learnt = {name: msgspec.convert(record[name], kind) for name, kind in cls._learnt().items()}
+        if not (term := cls(place, spellings, variables, categories, **learnt)).is_sound:
+            raise ValueError
+        return term
+
+    @classmethod
+    def _learnt(cls) -> dict[str, Any]:
+        return {field.name: field.type for field in fields(cls)[len(fields(Term)) :]}
+
+
+def literal(name: object) -> str:
+    """As it stands in one of a term's `patterns`."""
+    return str(name).replace("%", "%%")

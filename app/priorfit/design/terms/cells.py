@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress, pairwise
+from itertools import chain, compress, pairwise
 from typing import Any
 from zlib import crc32
 
@@ -14,13 +14,13 @@ from priorfit.core.arrays import Indices
 from priorfit.core.lazy import cached_property
 from priorfit.design.calendar import CALENDAR
 from priorfit.design.syntax import Variable
-from priorfit.tables.labels import Codes, Labels
 from priorfit.tables.spelling import PLAIN
 
 Cell = tuple[str, ...]  # one label from each of a term's categories
 
 _ENCODER, _DECODER = msgspec.json.Encoder(), msgspec.json.Decoder(Cell)
 _SEARCH_COST = 10  # in cells that could have been unpacked instead
+_FEW = 1000  # cells, which are also kept unpacked
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,7 @@ class Cells:
 
     @classmethod
     def of(cls, cells: Sequence[Cell]) -> "Cells":
-        places = range(len(cells[0]) if cells else 0)
-        worded = (at for at in places if not all(PLAIN.fullmatch(cell[at]) for cell in cells))
-        return cls._indexed(_ENCODER.encode_lines(cells), frozenset(worded))
+        return cls._indexed(_ENCODER.encode_lines(cells), _worded(cells))
 
     @classmethod
     def _indexed(cls, text: bytes, worded: frozenset[int]) -> "Cells":
@@ -70,10 +68,20 @@ class Cells:
 
     def find(self, cells: Sequence[Cell]) -> list[int]:
         """Each one's place, or the number of these for none."""
-        if len(cells) * _SEARCH_COST < (size := len(self)):
+        size = len(self.hashes)
+        if size <= _FEW:
+            places = self._places
+        elif len(cells) * _SEARCH_COST < size:
             return [self.alike(cell).get(cell, size) for cell in cells]
-        place_of = dict(zip(self, range(size), strict=True))
-        return [place_of.get(cell, size) for cell in cells]
+        elif _ENCODER.encode_lines(cells) == self.text:
+            return list(range(size))
+        else:
+            places = dict(zip(self, range(size), strict=True))
+        return [places.get(cell, size) for cell in cells]
+
+    @cached_property
+    def _places(self) -> dict[Cell, int]:
+        return dict(zip(self, range(len(self)), strict=True))
 
     def lacking(self, cells: Sequence[Cell]) -> list[Cell]:
         return list(compress(cells, map(len(self).__eq__, self.find(cells))))
@@ -82,20 +90,24 @@ class Cells:
         """With those that it lacks, in the order of `sort_labels` or of the calendar."""
         if not (new := self.lacking(found)):
             return self
-        worded = self.worded | Cells.of(new).worded
+        worded = self.worded | _worded(new)
         ranks: list[Callable[[str], Any]] = [
             CALENDAR[one.head].labels.index if one.calendar else str if at in worded else float
             for at, one in enumerate(categories)
         ]
 
-        def key(cell: Cell) -> list[Any]:
-            return [(rank(label), label) for rank, label in zip(ranks, cell, strict=True)]
+        def keys(cells: Sequence[Cell]) -> list[tuple[Any, ...]]:
+            """In order, with each label after its rank."""
+            by_category = zip(ranks, zip(*cells, strict=True), strict=True)
+            lines = chain.from_iterable((map(rank, own), own) for rank, own in by_category)
+            return sorted(zip(*lines, strict=True))
 
         if worded != self.worded or len(new) * _SEARCH_COST**2 > len(self):
-            return Cells.of(sorted([*self, *new], key=key))
-        new.sort(key=key)
-        cuts = self.starts[[0, *(bisect_left(self, key(cell), key=key) for cell in new), -1]]
-        lines = [_ENCODER.encode_lines([cell]) for cell in new] + [b""]
+            merged = [key[1::2] for key in keys([*self, *new])]
+            return self._indexed(_ENCODER.encode_lines(merged), worded)
+        places = (bisect_left(self, [key], key=lambda cell: keys([cell])) for key in keys(new))
+        cuts = self.starts[[0, *places, -1]]
+        lines = [_ENCODER.encode_lines([key[1::2]]) for key in keys(new)] + [b""]
         pieces = zip(pairwise(cuts), lines, strict=True)
         return self._indexed(b"".join(self.text[a:b] + line for (a, b), line in pieces), worded)
 
@@ -109,15 +121,9 @@ class Cells:
         return places
 
 
+def _worded(cells: Sequence[Cell]) -> frozenset[int]:
+    by_category = enumerate(zip(*cells, strict=True))
+    return frozenset(at for at, labels in by_category if not all(map(PLAIN.fullmatch, labels)))
+
+
 NO_CELLS, ONE_CELL = Cells.of([]), Cells.of([()])
-
-
-def cells_in(categories: Sequence[Labels]) -> tuple[list[Cell], Codes]:
-    """The cells that occur, and each row's place among them."""
-    cells: list[Cell] = [*zip(categories[0].levels)]
-    places: Codes = categories[0].codes
-    for levels, codes in categories[1:]:
-        pairs, places = np.unique(places.astype(np.intp) * len(levels) + codes, return_inverse=True)
-        firsts, lasts = (part.tolist() for part in np.divmod(pairs, len(levels)))
-        cells = [(*cells[first], levels[last]) for first, last in zip(firsts, lasts, strict=True)]
-    return cells, places

@@ -1,23 +1,22 @@
 """Penalised curves: `s(x)`, `s(x, by=g)`, `s(x, period=24)`, `season(t, year)`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
-import msgspec
 import numpy as np
 from scipy import special
 
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.lazy import cached_property
 from priorfit.core.priors.blocks import Block, Roughness
-from priorfit.design.expressions import bad_formula, parse_variable
+from priorfit.design.expressions import bad_formula
 from priorfit.design.inputs import Inputs
 from priorfit.design.syntax import Special, Variable
-from priorfit.design.terms.base import Columns, Term
-from priorfit.design.terms.cells import NO_CELLS, ONE_CELL, Cell
+from priorfit.design.terms.base import Line, Term, literal
+from priorfit.design.terms.cells import NO_CELLS, ONE_CELL
 from priorfit.design.terms.splines import Splines
 from priorfit.tables.spelling import excerpt
 
@@ -31,22 +30,10 @@ WIDEST_HEIGHT = 30.0  # a loose prior sd on each coefficient, in sds of the targ
 FINER, FEWEST_IN_A_STEP, FALSE_ALARM = 3, 5, 1e-4
 
 
-class SmoothRecord(msgspec.Struct):
-    variable: str
-    by: list[str]
-    splines: Splines
-    asked: int
-    direction: int
-    seasonal: bool
-    sums: tuple[float, ...]
-
-
 @dataclass(frozen=True)
 class Smooth(Term):
-    """The same splines for each cell of `by`. Their prior centres each curve on all the rows."""
+    """The same splines for each cell. Their prior centres each curve on all the rows."""
 
-    variable: Variable
-    by: tuple[Variable, ...]
     splines: Splines
     asked: int  # the number of splines
     direction: int  # of a monotone curve
@@ -79,7 +66,7 @@ class Smooth(Term):
         return replace(call, spanned=() if variable.operands or is_cycle else call.numbers)
 
     @classmethod
-    def learn(cls, call: Special, place: int, inputs: Inputs) -> Sequence[Self]:
+    def learn(cls, call: Special, place: int, inputs: Inputs) -> Self:
         options: dict[str, Any] = dict(call.options)
         [variable], seasonal = call.numbers, bool(call.clocks)
         asked, direction = int(options.get("k", USUAL_SIZE)), SHAPES.get(options.get("shape"), 0)
@@ -96,39 +83,41 @@ class Smooth(Term):
         spellings = tuple(dict.fromkeys([str(call), str(short)]))
         learnt = splines, asked, direction, seasonal, (0.0,) * splines.size
         cells = NO_CELLS if call.labels else ONE_CELL
-        return [cls(place, spellings, variable, call.labels, *learnt, cells=cells).grown(inputs)]
+        return cls(place, spellings, call.numbers, call.labels, *learnt, cells=cells).grown(inputs)
+
+    def numbers(self, inputs: Inputs) -> list[Floats]:
+        [variable] = self.variables
+        return [inputs.clock(variable.column) if self.seasonal else inputs.values(variable)]
+
+    def basis(self, numbers: list[Any], nodes: list[Floats]) -> Iterable[Line]:
+        return self.splines.at(*numbers)
 
     @property
-    def names(self) -> list[str]:
-        numbers = range(1, self.splines.size + 1)
-        return [f"{curve}[{number}]" for curve in map(self.name, self.cells) for number in numbers]
-
-    def name(self, cell: Cell) -> str:
-        return self.spellings[0].replace("`", "") + "".join(f"[{label}]" for label in cell)
+    def patterns(self) -> list[str]:
+        curve = literal(self.spellings[0].replace("`", "")) + "[%s]" * len(self.categories)
+        return [curve, *(f"{curve}[{number + 1}]" for number in range(self.width))]
 
     @property
-    def size(self) -> int:
-        return len(self.cells) * self.splines.size
+    def is_sound(self) -> bool:
+        rises = all(low < high for low, high in pairwise(self.splines.knots))
+        is_sized = self.asked in SIZES and SIZES[0] <= self.width == len(self.sums)
+        return rises and is_sized and len(self.variables) == 1
 
     @property
     def lines(self) -> int:
         return self.splines.lines
 
     @property
+    def width(self) -> int:
+        return self.splines.size
+
+    @property
     def levels(self) -> int:
         return 0
 
     @property
-    def variables(self) -> tuple[Variable, ...]:
-        return (self.variable,)
-
-    @property
-    def categories(self) -> tuple[Variable, ...]:
-        return self.by
-
-    @property
-    def is_periodic(self) -> bool:
-        return self.splines.cyclic
+    def bounded_by_data(self) -> tuple[Variable, ...]:
+        return () if self.splines.cyclic else self.variables
 
     @cached_property
     def blocks(self) -> Sequence[Block]:
@@ -145,20 +134,9 @@ class Smooth(Term):
         by_curve = np.arange(self.size).reshape(-1, 1, splines.size)
         return [curve(columns, bounds=(lower, upper)) for columns in by_curve]
 
-    def _values(self, inputs: Inputs) -> Floats:
-        return inputs.clock(self.variable.column) if self.seasonal else inputs.values(self.variable)
-
-    def columns(self, inputs: Inputs) -> Columns:
-        values, codes = self.splines.at(self._values(inputs))
-        if not self.by:
-            return Columns(values, codes)
-        places, unseen = self.locate(inputs, values)
-        codes = np.minimum(codes + places.astype(np.int32) * self.splines.size, self.size)
-        return Columns(values, codes, unseen)
-
     def grown(self, inputs: Inputs) -> Self:
         """Its knots always span the data, so that new splines can leave the old rows' fit alone."""
-        values = self._values(inputs)
+        [values] = self.numbers(inputs)
         splines = self.splines.covering(values.min(), values.max(), self.asked)
         sums = splines.sums(values, inputs.copies)
         sums[splines.numbers_of(self.splines)] += self.sums
@@ -167,12 +145,11 @@ class Smooth(Term):
                 f"`by` gives each level a curve, and {len(cells):,} is over the limit of "
                 f"{MOST_CURVES}. For many levels, write s(x) + (1 + x | g)."
             )
-            raise inputs.table.bad_cells("not_a_feature", self.by[0].column, [], detail)
+            raise inputs.table.bad_cells("not_a_feature", self.categories[0].column, [], detail)
         return replace(self, cells=cells, splines=splines, sums=tuple(sums.tolist()))
 
-    def carried(self, earlier: Self) -> Indices:
-        starts = self.cells.places_of(earlier.cells)[:, None] * self.splines.size
-        return (starts + self.splines.numbers_of(earlier.splines)).ravel()
+    def carried_in_cell(self, earlier: Self) -> Indices:
+        return self.splines.numbers_of(earlier.splines)
 
     def leaves_a_pattern(self, inputs: Inputs, scores: Floats, informations: Floats) -> bool:
         """A score test for steps along the curve that are several times finer than its pieces.
@@ -180,27 +157,12 @@ class Smooth(Term):
         A step's variance is the larger of the model's and the sandwich's, so that neither uneven
         noise nor rare events raise a false alarm.
         """
-        places, steps = self.splines.places(self._values(inputs)), FINER * self.size
-        if self.by:
-            places = places + 2.0 * inputs.category(*self.by).codes
+        places, steps = self.splines.places(*self.numbers(inputs)), FINER * self.size
+        if self.categories:
+            places = places + 2.0 * inputs.category(*self.categories).codes
         steps = min(steps, inputs.rows // FEWEST_IN_A_STEP)
         step = np.sort(places).searchsorted(places) * steps // inputs.rows
         sums, squares, expected = map(partial(np.bincount, step), (scores, scores**2, informations))
         variances = np.maximum(squares, expected * squares.sum() / expected.sum()) + TINY
         statistic = np.sum(sums**2 / variances)
         return bool(special.chdtrc(np.count_nonzero(expected), statistic) < FALSE_ALARM)
-
-    def record(self) -> SmoothRecord:
-        learnt = self.splines, self.asked, self.direction, self.seasonal, self.sums
-        return SmoothRecord(self.variable.text, [by.text for by in self.by], *learnt)
-
-    @classmethod
-    def from_record(cls, place: int, spellings: tuple[str, ...], record: dict[str, Any]) -> Self:
-        kept = msgspec.convert(record, SmoothRecord)
-        variable, by, *learnt = msgspec.structs.astuple(kept)
-        splines = kept.splines
-        rises = all(low < high for low, high in pairwise(splines.knots))
-        if not (rises and kept.asked in SIZES and SIZES[0] <= splines.size == len(kept.sums)):
-            raise ValueError
-        asked = parse_variable(variable), tuple(map(parse_variable, by))
-        return cls(place, spellings, *asked, *learnt)

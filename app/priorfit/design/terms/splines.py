@@ -5,8 +5,10 @@ the curve is a cycle, a running sum, or a straight line beyond its knots.
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from statistics import median
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -29,8 +31,10 @@ LOPSIDED, FEWEST_LOPSIDED = 4.0, 10
 
 def telling(distinct: Floats) -> Indices:
     """The sorted values that place knots: the ends, and a sample that parts of a table agree on."""
-    sample = scrambled(distinct + 0.0).argpartition(min(TELLING_VALUES, len(distinct) - 1))
-    return np.union1d(sample[:TELLING_VALUES], [0, len(distinct) - 1])
+    if len(distinct) <= TELLING_VALUES:
+        return np.arange(len(distinct))
+    sample = scrambled(distinct + 0.0).argpartition(TELLING_VALUES)[:TELLING_VALUES]
+    return np.union1d(sample, [0, len(distinct) - 1])
 
 
 @dataclass(frozen=True)
@@ -54,13 +58,14 @@ class Splines:
         """
         found, pieces = np.unique(values), size - DEGREE
         found = found[telling(found)]
-        least, low, middle, high = np.quantile(found, [0.05, 0.1, 0.5, 0.9], method="higher")
+        ranks = [math.ceil(share * (len(found) - 1)) for share in (0.05, 0.1, 0.5, 0.9)]
+        least, low, middle, high = found[ranks].tolist()
         lopsided = len(found) >= FEWEST_LOPSIDED and high - middle > LOPSIDED * (middle - low)
         origin = float(2 * found[0] - least) if lopsided else None
         if len(found) > pieces + 1:
             roots = np.sqrt(np.diff(found if origin is None else np.log(found - origin)))
             # An outlier takes one piece at most.
-            most = np.median(roots[:: 1 + len(roots) // 1000]) * len(roots) / pieces
+            most = median(roots[:: 1 + len(roots) // 1000].tolist()) * len(roots) / pieces
             along = np.append(0, np.minimum(roots, most).cumsum())
             found = np.interp(np.linspace(0, along[-1], pieces + 1), along, found)
         first, *inner, last = found.tolist()
@@ -68,8 +73,10 @@ class Splines:
         for knot in inner:
             if knots[-1] + shortest < knot < last - shortest:
                 knots.append(knot)
-        padded = np.pad([*knots, last], DEGREE, "reflect", reflect_type="odd")
-        return cls(tuple(padded.tolist()), anchor=0 if by_steps else None, origin=origin)
+        knots.append(last)
+        for added in range(DEGREE):  # by reflection
+            knots = [2 * first - knots[2 * added + 1], *knots, 2 * last - knots[-2 * added - 2]]
+        return cls(tuple(knots), anchor=0 if by_steps else None, origin=origin)
 
     @property
     def size(self) -> int:
@@ -80,22 +87,23 @@ class Splines:
         """How many can be non-zero at one place."""
         return DEGREE + 1 if self.anchor is None else self.size
 
-    def at(self, values: Floats) -> tuple[Floats, Indices]:
-        """Those that can be non-zero, and their numbers, in lines with a place for each value."""
-        places = self.places(values)
-        starts, polynomials, numbers = self._pieces
+    def at(self, values: Any) -> Iterator[tuple[Any, Any]]:
+        """The number and the value of each that can be non-zero, at one value or at an array."""
+        places, (starts, lines) = self.places(values), self._pieces
         pieces = starts[1:].searchsorted(places, "right")
-        places -= starts.take(pieces)
-        found = polynomials[0].take(pieces, axis=1)
-        for coefficients in polynomials[1:]:
-            found *= places
-            found += coefficients.take(pieces, axis=1)
-        return found, numbers.take(pieces, axis=1)
+        places -= starts[pieces]
+        for numbers, highest, *lower in lines:
+            found = highest[pieces]
+            for coefficients in lower:
+                found *= places
+                found += coefficients[pieces]
+            yield numbers[pieces], found
 
     def sums(self, values: Floats, copies: Floats | None) -> Floats:
-        found, numbers = self.at(np.sort(values) if copies is None else values)  # found faster
-        found = found if copies is None else found * copies
-        return np.bincount(numbers.ravel(), found.ravel(), self.size).astype(float)
+        sums = np.zeros(self.size)
+        for numbers, found in self.at(np.sort(values) if copies is None else values):  # faster
+            sums += np.bincount(numbers, found if copies is None else found * copies, self.size)
+        return sums
 
     @cached_property
     def roughness(self) -> Floats:
@@ -129,15 +137,15 @@ class Splines:
         numbers[0] *= self.anchor is None
         return numbers
 
-    def places(self, values: Floats) -> Floats:
+    def places(self, values: Any) -> Any:
         """From 0 to 1 over the range."""
         places = self._scaled(values)
         return places - np.floor(places) if self.cyclic else places
 
-    def _scaled(self, values: Floats) -> Floats:
+    def _scaled(self, values: Any) -> Any:
         return (values - self.knots[DEGREE]) / (self.knots[-1 - DEGREE] - self.knots[DEGREE])
 
-    @property
+    @cached_property
     def _breaks(self) -> Floats:
         return self._scaled(np.array(self.knots[DEGREE:-DEGREE]))
 
@@ -149,17 +157,17 @@ class Splines:
         if self.anchor is not None:
             mix = np.tri(self.size)
             mix[:, 1 : self.anchor + 1] -= 1
-        return BSpline(self._scaled(np.array(self.knots)), mix, DEGREE)
+        return BSpline.construct_fast(self._scaled(np.array(self.knots)), mix, DEGREE)
 
     @cached_property
-    def _pieces(self) -> tuple[Floats, Floats, Indices]:
-        """Each piece's start, coefficients from the highest power down, and splines' numbers.
+    def _pieces(self) -> tuple[Floats, list[tuple[Any, ...]]]:
+        """Each piece's start and, by line, its spline's number and coefficients, highest first.
 
         The first piece and the last are the straight lines beyond the knots.
         """
         starts, powers = np.append(0, self._breaks), range(DEGREE, -1, -1)
         taylor = np.array([self._spline(starts, nu).T / math.factorial(nu) for nu in powers])
         taylor[:-2, :, [0, -1]] = 0
-        firsts = np.pad(np.arange(len(starts) - 2), 1, "edge")
+        firsts = np.array([0, *range(len(starts) - 2), len(starts) - 3])
         numbers = np.sort((np.arange(self.lines)[:, None] + firsts) % self.size, axis=0)
-        return starts, np.take_along_axis(taylor, numbers[None], axis=1), numbers.astype(np.int32)
+        return starts, [*zip(numbers, *taylor[:, numbers, np.arange(len(starts))], strict=True)]

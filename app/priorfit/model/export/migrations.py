@@ -51,7 +51,9 @@ def _variable(column: str, log: bool) -> str:
 
 
 def _monomial(part: Content) -> Content:
-    learnt = part | {"factors": [(_variable(*name), power) for name, power in part["pieces"]]}
+    variables = [_variable(*name) for name, power in part["pieces"] if power]
+    categories = [_variable(*name) for name, power in part["pieces"] if not power]
+    learnt = part | {"reads": [variables, categories], "factors": [n for _, n in part["pieces"]]}
     named = {"kind": "monomial", "place": part["place"], "spellings": part["term"]}
     return named | {"cells": Cells.of(part["cells"]).text.decode(), "learnt": learnt}
 

@@ -46,7 +46,7 @@ def to_record(model: Model) -> schema.ModelRecord:
     spec, layout, posterior = model.spec, model.design.layout, model.predictor.posterior
     target = _record(schema.TargetRecord, spec.target, response=spec.target.response.text)
     terms = [
-        _record(schema.TermRecord, one, cells=one.cells.text.decode(), learnt=asdict(one.record()))
+        _record(schema.TermRecord, one, cells=one.cells.text.decode(), learnt=one.record())
         for one in layout.terms
     ]
     offsets = [offset.text for offset in layout.offsets]
