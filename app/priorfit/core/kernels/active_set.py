@@ -12,7 +12,16 @@ import numpy as np
 from scipy.linalg import lapack
 
 from priorfit.core.arrays import Floats, Indices, enlarged
-from priorfit.core.kernels.compiled import COUNT, NUMBER, PLACES, helper, kernel, reads, writes
+from priorfit.core.kernels.compiled import (
+    Lines,
+    OutLines,
+    OutPlaces,
+    OutVector,
+    Places,
+    Vector,
+    helper,
+    kernel,
+)
 from priorfit.core.kernels.squares import picked
 
 SWEEPS, OVERRELAXATION = 6, 0.4
@@ -95,8 +104,8 @@ def _violation(score: float, value: float, edges: Floats, at: int) -> float:
     return (up if value < upper else 0.0) + (down if value > lower else 0.0)
 
 
-@kernel(reads(1), reads(1), reads(2), writes(1))
-def _fill_violations(score: Floats, point: Floats, edges: Floats, found: Floats) -> None:
+@kernel
+def _fill_violations(score: Vector, point: Vector, edges: Lines, found: OutVector) -> None:
     for at in range(len(point)):
         found[at] = _violation(score[at], point[at], edges, at)
 
@@ -107,20 +116,26 @@ def _subtract(target: Floats, multiple: float, source: Floats, count: int) -> No
         target[at] -= multiple * source[at]
 
 
-@kernel(reads(2), writes(1), writes(1), reads(2), reads(2), COUNT, NUMBER)
+@kernel
 def descend_coordinates(
-    block: Floats, score: Floats, point: Floats, edges: Floats, rest: Floats, most: int, eps: float
-) -> None:
-    """Sweep until no coordinate moves by more than `eps` times its Student-t prior's reach.
+    block: Lines,
+    score: OutVector,
+    point: OutVector,
+    edges: Lines,
+    rest: Lines,
+    most: int,
+    eps: float,
+) -> bool:
+    """Sweep until a sweep gains less than `eps`, and say if that came.
 
-    `rest` has the terms that are not in `block`: a ridge, and that prior's weight and width.
+    `rest` has the terms that are not in `block`: a ridge, and a Student-t prior's weight and width.
     """
     for _ in range(most):
-        settled = True
+        gain = 0.0
         for at in range(len(point)):
             gap, curvature = point[at] - edges[0, at], block[at, at] + rest[0, at]
-            pull, reach = score[at] + curvature * gap, rest[2, at] + gap * gap
-            curvature += rest[1, at] / reach
+            pull = score[at] + curvature * gap
+            curvature += rest[1, at] / (rest[2, at] + gap * gap)
             shrunk = pull - min(max(pull, -edges[1, at]), edges[1, at])
             overshoot = OVERRELAXATION * (shrunk / curvature - gap) if rest[1, at] else 0.0
             value = edges[0, at] + shrunk / curvature + overshoot
@@ -129,9 +144,10 @@ def descend_coordinates(
             if curvature > 0 and move != 0:
                 _subtract(score, move, block[at], len(point))
                 point[at], score[at] = value, score[at] - move * rest[0, at]
-                settled &= move * move < eps * eps * reach
-        if settled:
-            return
+                gain += curvature * move * move
+        if gain <= eps:
+            return True
+    return False
 
 
 @helper
@@ -161,8 +177,8 @@ def _append(block: Floats, factor: Floats, members: Indices, count: int, new: in
     return bool(pivot > SMALL_PIVOT * block[new, new])
 
 
-@kernel(reads(2), PLACES, writes(2), writes(1, "intp"))
-def _factor_independent(block: Floats, columns: Indices, factor: Floats, members: Indices) -> int:
+@kernel
+def _factor_independent(block: Lines, columns: Places, factor: OutLines, members: OutPlaces) -> int:
     """Factor the columns in turn, passing over each that depends on those before."""
     count = 0
     for column in columns:
@@ -226,27 +242,17 @@ def _slide(
         count -= 1
 
 
-@kernel(
-    reads(2),
-    writes(1),
-    writes(1),
-    reads(2),
-    reads(1),
-    writes(2),
-    writes(1, "intp"),
-    COUNT,
-    writes(2),
-)
+@kernel
 def _descend(
-    block: Floats,
-    score: Floats,
-    point: Floats,
-    edges: Floats,
-    slack: Floats,
-    factor: Floats,
-    members: Indices,
+    block: Lines,
+    score: OutVector,
+    point: OutVector,
+    edges: Lines,
+    slack: Vector,
+    factor: OutLines,
+    members: OutPlaces,
     count: int,
-    scratch: Floats,
+    scratch: OutLines,
 ) -> tuple[int, bool]:
     size, sides, before, excess = len(point), scratch[0], scratch[1], scratch[2]
     for at in range(size):

@@ -8,62 +8,44 @@ import zlib
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from pathlib import Path
-from typing import Any, NamedTuple, ParamSpec, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast
 
-from priorfit.core.arrays import Floats
+import numpy as np
+from numpy.typing import NDArray
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
+from priorfit.core.arrays import Floats, Indices
+
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A kernel's annotations are its signature. Its arrays are contiguous, and it writes only to `Out`s.
+Vector = Annotated[Floats, "Array(float64, 1, 'C', readonly=True)"]
+Lines = Annotated[Floats, "Array(float64, 2, 'C', readonly=True)"]
+Places = Annotated[Indices, "Array(intp, 1, 'C', readonly=True)"]
+Codes = Annotated[NDArray[np.int32], "Array(int32, 2, 'C', readonly=True)"]
+OutVector = Annotated[Floats, "float64[::1]"]
+OutLines = Annotated[Floats, "float64[:, ::1]"]
+OutPlaces = Annotated[Indices, "intp[::1]"]
+_SCALARS = {int: "intp", float: "float64", bool: "boolean"}
 
 # Sums may be reordered, which lets them vectorise; NaN and infinity keep their meaning.
 # Without Numba's runtime nothing can be allocated, and passing an array counts no references.
 _LOOSE = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "_nrt": False}
 _STRICT = _LOOSE | {"fastmath": {"contract"}, "forceinline": True}
-_registrations: list[Callable[[Any], object]] = []
 _loaders: list[Callable[[], object]] = []
 
 
-class Argument(NamedTuple):
-    dtype: str
-    dimensions: int = 0
-    readonly: bool = True
-
-
-COUNT, FLAG, NUMBER = Argument("intp"), Argument("boolean"), Argument("float64")
-PLACES = Argument("intp", 1)
-
-
-def reads(dimensions: int, dtype: str = "float64") -> Argument:
-    return Argument(dtype, dimensions)
-
-
-def writes(dimensions: int, dtype: str = "float64") -> Argument:
-    return Argument(dtype, dimensions, readonly=False)
-
-
-def kernel(
-    *signature: Argument,
-) -> Callable[[Callable[Arguments, Result]], Callable[Arguments, Result]]:
+def kernel(function: Function) -> Function:
     """Compile on first use, and keep the machine code on disk."""
 
-    def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        @cache
-        def compiled() -> Any:
-            numba = _numba()
-            types = tuple(_resolve(numba.types, argument) for argument in signature)
-            jit = partial(numba.njit, types, nogil=True, no_cfunc_wrapper=True, **_LOOSE)
-            return _compile(jit, _stamped(function))
+    @cache
+    def compiled() -> Any:
+        hints = (each.annotation for each in inspect.signature(function).parameters.values())
+        types = ", ".join(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints)
+        jit = partial(_numba().njit, f"({types},)", nogil=True, no_cfunc_wrapper=True, **_LOOSE)
+        return _compile(jit, function)
 
-        _loaders.append(compiled)
-
-        @wraps(function)
-        def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-            return cast("Result", compiled()(*args, **kwargs))
-
-        return call
-
-    return decorate
+    _loaders.append(compiled)
+    return cast("Function", wraps(function)(lambda *arguments: compiled()(*arguments)))
 
 
 def load_kernels() -> None:
@@ -72,16 +54,15 @@ def load_kernels() -> None:
         load()
 
 
-def helper(function: Function) -> Function:
+def helper(function: Function, options: dict[str, Any] = _LOOSE) -> Function:
     """A function that kernels call."""
-    before_compiling(lambda numba: numba.extending.register_jitable(**_LOOSE)(function))
+    _registrations.append(lambda numba: numba.extending.register_jitable(**options)(function))
     return function
 
 
 def strict_helper(function: Function) -> Function:
     """One whose arithmetic is done in the order written, and inside its caller's loop."""
-    before_compiling(lambda numba: numba.extending.register_jitable(**_STRICT)(function))
-    return function
+    return helper(function, _STRICT)
 
 
 def stand_in(ufunc: Callable[[Any], Any]) -> Callable[[Callable[..., Any]], Callable[[Any], Any]]:
@@ -90,7 +71,7 @@ def stand_in(ufunc: Callable[[Any], Any]) -> Callable[[Callable[..., Any]], Call
     def decorate(function: Callable[..., Any]) -> Callable[[Any], Any]:
         twin = wraps(function)(lambda number: ufunc(number))
         chooser = wraps(function)(lambda number: function)
-        before_compiling(lambda numba: numba.extending.overload(twin, _STRICT)(chooser))
+        _registrations.append(lambda numba: numba.extending.overload(twin, _STRICT)(chooser))
         return twin
 
     return decorate
@@ -98,10 +79,8 @@ def stand_in(ufunc: Callable[[Any], Any]) -> Callable[[Callable[..., Any]], Call
 
 def callback(function: Callable[..., None], *depends_on: Callable[..., Any]) -> Any:
     """A C function of a pointer to doubles and a double, which kernels call by its `address`."""
-    numba = _numba()
-    signature = numba.void(numba.types.CPointer(numba.float64), numba.float64)
-    jit = partial(numba.cfunc, signature, error_model="numpy")
-    return _compile(jit, _stamped(function, *depends_on))
+    jit = partial(_numba().cfunc, "void(CPointer(float64), float64)", error_model="numpy")
+    return _compile(jit, function, *depends_on)
 
 
 def call_back(address: int, numbers: Floats, number: float) -> None:
@@ -122,12 +101,7 @@ def _register_call_back(numba: Any) -> None:
     numba.extending.lower_builtin(call_back, numba.types.VarArg(numba.types.Any))(lower)
 
 
-def before_compiling(register: Callable[[Any], object]) -> None:
-    """Have `register` called with the `numba` module, once that is needed."""
-    _registrations.append(register)
-
-
-before_compiling(_register_call_back)
+_registrations: list[Callable[[Any], object]] = [_register_call_back]  # each waits for Numba
 
 
 def _numba() -> Any:
@@ -140,23 +114,13 @@ def _numba() -> Any:
     return numba
 
 
-def _compile(jit: Callable[..., Any], function: Callable[..., Any]) -> Any:
-    try:
-        return jit(cache=True)(function)
-    except (RuntimeError, OSError):  # Numba has no folder to write to, or the disk is full.
-        return jit(cache=False)(function)
-
-
-def _stamped(function: Callable[..., Any], *others: Callable[..., Any]) -> Callable[..., Any]:
-    """Named after all the source that it may call, as Numba's cache watches only its own file."""
+def _compile(jit: Callable[..., Any], function: Callable[..., Any], *others: Any) -> Any:
+    """It is named after all the source that it may call: Numba's cache watches only its file."""
     files = [*sorted(Path(__file__).parent.glob("*.py")), *map(Path, map(inspect.getfile, others))]
     stamp = zlib.crc32(b"".join(file.read_bytes() for file in files))
     names = [function.__name__, *(other.__qualname__ for other in others)]
     function.__qualname__ = f"{'.'.join(names)}_{stamp:x}"
-    return function
-
-
-def _resolve(types: Any, argument: Argument) -> Any:
-    dtype, dimensions, readonly = argument
-    scalar = getattr(types, dtype)
-    return types.Array(scalar, dimensions, "C", readonly) if dimensions else scalar
+    try:
+        return jit(cache=True)(function)
+    except (RuntimeError, OSError):  # Numba has no folder to write to, or the disk is full.
+        return jit(cache=False)(function)

@@ -5,13 +5,18 @@ A code past the last column stands for none, and each vector has a spare place f
 """
 
 import numpy as np
-from numpy.typing import NDArray
 
 from priorfit.core.arrays import Floats
 from priorfit.core.kernels.blocks import BLOCK
-from priorfit.core.kernels.compiled import helper, kernel, reads, writes
+from priorfit.core.kernels.compiled import (
+    Codes,
+    Lines,
+    OutVector,
+    Vector,
+    helper,
+    kernel,
+)
 
-Codes = NDArray[np.int32]
 # The codes, the values, the block's first row, and a block of ones.
 Levels = tuple[Codes, Floats, int, Floats]
 
@@ -26,9 +31,9 @@ def level_sums(codes: Codes, values: Floats | None, numbers: Floats, size: int) 
     return sums[:-1]
 
 
-@kernel(reads(2, "int32"), reads(2), writes(1), reads(1), writes(1))
+@kernel
 def _add_all_sums(
-    codes: Codes, values: Floats, ones: Floats, numbers: Floats, sums: Floats
+    codes: Codes, values: Lines, ones: OutVector, numbers: Vector, sums: OutVector
 ) -> None:
     for start in range(0, len(numbers), BLOCK):
         add_level_sums((codes, values, start, ones), numbers[start : start + BLOCK], sums)

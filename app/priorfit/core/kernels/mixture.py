@@ -1,12 +1,15 @@
 """The weights of a mixture whose components are known, by EM."""
 
-from priorfit.core.arrays import Floats
-from priorfit.core.kernels.compiled import COUNT, NUMBER, kernel, reads, writes
+from priorfit.core.kernels.compiled import (
+    Lines,
+    OutVector,
+    kernel,
+)
 
 
-@kernel(reads(2), COUNT, NUMBER, COUNT, writes(1), writes(1))
+@kernel
 def mix(
-    likelihoods: Floats, first: int, least: float, steps: int, weights: Floats, counts: Floats
+    likelihoods: Lines, first: int, least: float, steps: int, weights: OutVector, counts: OutVector
 ) -> None:
     """With one pseudo-count, and `least` of the weight on the `first` components."""
     size = len(weights)

@@ -6,7 +6,13 @@ import numpy as np
 
 from priorfit.core.arrays import Floats
 from priorfit.core.kernels.blocks import dot, four_numbers, four_places, gap
-from priorfit.core.kernels.compiled import COUNT, helper, kernel, reads, writes
+from priorfit.core.kernels.compiled import (
+    Lines,
+    OutLines,
+    Vector,
+    helper,
+    kernel,
+)
 from priorfit.core.threads import in_parallel, spans
 
 
@@ -39,8 +45,8 @@ def scan(table: Floats, weights: Floats, center: Floats) -> Scan:
     return Scan(*first)
 
 
-@kernel(reads(2), reads(1), reads(1), writes(2))
-def _scan_rows(table: Floats, weights: Floats, center: Floats, found: Floats) -> None:
+@kernel
+def _scan_rows(table: Lines, weights: Vector, center: Vector, found: OutLines) -> None:
     lowest, highest, total, squares = found[0], found[1], found[2], found[3]
     for row in range((len(table) + 3) // 4):
         rows, by = four_places(len(table), row), four_numbers(weights, row)
@@ -55,9 +61,9 @@ def _scan_rows(table: Floats, weights: Floats, center: Floats, found: Floats) ->
             squares[at] += dot(by, (x[0] * x[0], x[1] * x[1], x[2] * x[2], x[3] * x[3]))
 
 
-@kernel(reads(2), COUNT, reads(1), reads(1), writes(2))
+@kernel
 def _scan_columns(
-    lines: Floats, first: int, weights: Floats, center: Floats, found: Floats
+    lines: Lines, first: int, weights: Vector, center: Vector, found: OutLines
 ) -> None:
     for column in range(len(lines)):
         cells, total, squares = lines[column, first:], 0.0, 0.0

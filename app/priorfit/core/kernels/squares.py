@@ -3,7 +3,12 @@
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
-from priorfit.core.kernels.compiled import PLACES, kernel, reads, writes
+from priorfit.core.kernels.compiled import (
+    Lines,
+    OutLines,
+    Places,
+    kernel,
+)
 from priorfit.core.threads import in_parallel, spans
 
 
@@ -17,16 +22,16 @@ def picked(table: Floats, rows: Indices, columns: Indices) -> Floats:
     return found
 
 
-@kernel(reads(2), PLACES, PLACES, writes(2))
-def _pick(table: Floats, rows: Indices, columns: Indices, found: Floats) -> None:
+@kernel
+def _pick(table: Lines, rows: Places, columns: Places, found: OutLines) -> None:
     for row in range(len(rows)):
         cells, filled = table[rows[row]], found[row]
         for column in range(len(columns)):
             filled[column] = cells[np.uintp(columns[column])]
 
 
-@kernel(reads(2), reads(2), reads(2), writes(2))
-def assemble(square: Floats, strip: Floats, diagonal: Floats, panel: Floats) -> None:
+@kernel
+def assemble(square: Lines, strip: Lines, diagonal: Lines, panel: OutLines) -> None:
     """A symmetric panel from the lower triangles of `square`, and of `strip` below it."""
     top, head = len(panel) - len(strip), panel.shape[1]
     for row in range(top):

@@ -9,22 +9,21 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from priorfit.core.arrays import Floats, Indices
+from priorfit.core.arrays import Floats
 from priorfit.core.kernels.blocks import BLOCK, Four, add_dots, add_lines, add_picked, window
 from priorfit.core.kernels.compiled import (
-    COUNT,
-    FLAG,
-    NUMBER,
-    PLACES,
+    Codes,
+    Lines,
+    OutLines,
+    OutVector,
+    Places,
+    Vector,
     call_back,
     callback,
     helper,
     kernel,
-    reads,
     strict_helper,
-    writes,
 )
 from priorfit.core.kernels.levels import add_level_products, add_level_sums, add_levels
 from priorfit.core.kernels.tiles import add_products, fill_tile
@@ -53,35 +52,31 @@ def on_blocks(rows: Callable[[float, float, float, float], Four]) -> Any:
     return callback(evaluate, rows)
 
 
-@kernel(
-    *(COUNT, NUMBER, FLAG, reads(1), reads(1), reads(1), reads(1)),
-    *(reads(2), FLAG, writes(1), reads(2, "int32"), reads(2), writes(1), PLACES),
-    *(COUNT, COUNT, writes(2), writes(2), writes(1), writes(1), writes(2), writes(2), writes(2)),
-)
+@kernel
 def sweep(
     family: int,
     shape: float,
     expected: bool,
-    target: Floats,
-    anchor: Floats,
-    weights: Floats,
-    offset: Floats,
-    lines: Floats,
+    target: Vector,
+    anchor: Vector,
+    weights: Vector,
+    offset: Vector,
+    lines: Lines,
     by_row: bool,
-    center: Floats,
-    codes: NDArray[np.int32],
-    values: Floats,
-    theta: Floats,
-    used: Indices,
+    center: OutVector,
+    codes: Codes,
+    values: Lines,
+    theta: OutVector,
+    used: Places,
     first: int,
     last: int,
-    work: Floats,
-    tile: Floats,
-    curvatures: Floats,
-    slope: Floats,
-    square: Floats,
-    strip: Floats,
-    diagonal: Floats,
+    work: OutLines,
+    tile: OutLines,
+    curvatures: OutVector,
+    slope: OutVector,
+    square: OutLines,
+    strip: OutLines,
+    diagonal: OutLines,
 ) -> tuple[float, float]:
     """Returns the deviance and Pearson's sum. An empty `offset`, `curvatures` or `tile` is absent.
 

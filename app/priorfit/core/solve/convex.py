@@ -52,6 +52,10 @@ class Minimum:
             freedom[columns] -= np.einsum("lab,ab->la", self.level_covariances(columns), square)
         return freedom
 
+    def effective(self, rows: float) -> float:
+        """The effective parameters, of a fit to so many rows."""
+        return float(self.freedom.sum())
+
     @cached_property
     def variances(self) -> Floats:
         """The diagonal of H⁻¹, with zeros off the face."""

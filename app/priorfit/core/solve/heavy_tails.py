@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
 from priorfit.core.arrays import TINY, Floats
 from priorfit.core.failures import NotConverged
@@ -23,7 +24,9 @@ MOST_ROUNDS = 2_000
 FAINT, LEAST_GAIN = 1e-4, 1e-4  # shares of a column's curvature, and of a tail's weight
 HOPS_TRIED, OTHER_MODE = 3, 0.3  # a hop changes the log of its weight by at least this
 # Sweeps need the whole Gram matrix. What they leave may be this many times their last move.
-SWEEPS, MOST_SWEPT, STILL_TO_GO = 200, 2_500, 20
+SWEEPS, MOST_SWEPT, STILL_TO_GO = 200, 2_500, 10
+MANY_COLUMNS, PROBES, PROBE_STEPS, PROBE_TOLERANCE = 400, 8, 50, 1e-2
+NOISE_ERROR = 3e-3  # a share of φ, which a fold tunes to 1e-2
 
 
 def search_modes(squares: LeastSquares, penalty: Penalty, start: Floats) -> Floats:
@@ -70,7 +73,11 @@ def minimize(
     norms = np.sqrt(squares.diagonal)
     for attempt in range(MOST_ROUNDS):
         if len(point) <= MOST_SWEPT:
-            point = _swept(squares.under(penalty.joint), penalty, point, tolerance)
+            point, settled = _swept(
+                whole := squares.under(penalty.joint), penalty, point, tolerance
+            )
+            if settled and tolerance >= ROUGH and len(point) > MANY_COLUMNS:
+                return _Unfactored(whole, penalty.majorized(point), point)
         first = reweighted(point)
         used, wanted = first.penalty.ridge, penalty.majorized(first.point).ridge
         # Rounding in an ill-conditioned solve can keep the last digits moving.
@@ -87,14 +94,39 @@ def minimize(
     raise NotConverged(np.flatnonzero(unsettled))
 
 
-def _swept(squares: LeastSquares, penalty: Penalty, point: Floats, tolerance: float) -> Floats:
+def _swept(
+    squares: LeastSquares, penalty: Penalty, point: Floats, tolerance: float
+) -> tuple[Floats, bool]:
     """Coordinate descent, which is cheap, and often leaves just one exact solve to do."""
     conditions, point = Conditions(squares, penalty), penalty.clip(point)
     gram = squares.gram.stored()
     rest = np.array([penalty.ridge, penalty.tail_weight, penalty.tail_width])
     state = gram.square() if len(gram.tail) else gram.panel, conditions.score(point), point
-    descend_coordinates(*state, conditions.edges, rest, SWEEPS, tolerance / STILL_TO_GO)
-    return point
+    least_gain = (tolerance / STILL_TO_GO) ** 2 * squares.at(point)[0]
+    return point, descend_coordinates(*state, conditions.edges, rest, SWEEPS, least_gain)
+
+
+class _Unfactored(Minimum):
+    """One that sweeps found, with so many columns that a factor would cost far more."""
+
+    def effective(self, rows: float) -> float:
+        """By Hutchinson's (1989) estimate of a trace, if that leaves the noise close enough."""
+        gram, ridge = self.squares.gram.stored(), self.penalty.ridge[:, None]
+        lengths = np.sqrt(self.squares.diagonal[:, None] + ridge + TINY)
+        scales = self.penalty.face(self.point)[:, None] / lengths
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(ridge), PROBES))
+        probes = signs * scales * np.sqrt(ridge)
+
+        def times(flat: Floats) -> Floats:
+            steps = scales * flat.reshape(probes.shape)
+            return np.ravel(scales * (gram.times(steps) + ridge * steps))
+
+        system = LinearOperator((probes.size,) * 2, times, dtype=float)
+        solved, failed = cg(system, probes.ravel(), rtol=PROBE_TOLERANCE, maxiter=PROBE_STEPS)
+        counts = len(self.face) - (probes * solved.reshape(probes.shape)).sum(axis=0)
+        close = counts.std() / np.sqrt(PROBES - 1) < NOISE_ERROR * (rows - counts.mean())
+        sound = close and not (failed or self.penalty.joint)
+        return float(counts.mean()) if sound else super().effective(rows)
 
 
 def _hops(minimum: Minimum, penalty: Penalty) -> Iterator[Floats]:

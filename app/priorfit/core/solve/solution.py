@@ -65,7 +65,7 @@ class Solution:
 
     @cached_property
     def effective(self) -> float:
-        return float(self.minimum.freedom.sum())
+        return self.minimum.effective(self.problem.rows.count)
 
     @cached_property
     def saturated(self) -> bool:

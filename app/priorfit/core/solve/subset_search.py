@@ -4,16 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
-from priorfit.core.arrays import NO_INDICES, Floats, Indices, enlarged
-from priorfit.core.kernels.moves import NONE, best_move
+from priorfit.core.arrays import NO_INDICES, Floats, Indices
+from priorfit.core.kernels.compiled import Lines, Places, Vector, kernel
 from priorfit.core.kernels.squares import picked
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.gram import DEPENDENT
 
-# A sweep on a smaller pivot, or on its reciprocal, loses so many digits that all is redone.
-SOUND_PIVOT, SPARE_LINES = 1e-3, 16
+# A member cannot be swept out again past this variance without losing too many digits.
+SOUND_VARIANCE = 1e3
+LEAST_PIVOT = 100 * DEPENDENT
+BATCH = 32  # sweeps that are applied together, and members whose swaps are tried first
 
 # The best objective with only these members allowed, prices aside; the least that losing each one
 # would add to it; and how much each seems to matter.
@@ -50,87 +52,148 @@ class Profiled:
 
     @cached_property
     def _square(self) -> Floats:
-        square = self.rows(np.arange(len(self.target)))
-        square.flat[:: len(square) + 1] += DEPENDENT
-        return square
+        return self.rows(np.arange(len(self.target)))
 
     def relax(self, members: Indices) -> tuple[float, Floats, Floats]:
         if (root := _inverse_root(picked(self._square, members, members))) is None:
             return -np.inf, np.zeros(len(members)), np.abs(self.target[members])
         explained = self.target[members] @ root
-        costs = (root @ explained) ** 2 / np.einsum("ij,ij->i", root, root)
+        costs = (root @ explained) ** 2 / np.vecdot(root, root)
         return self.base - float(explained @ explained), costs, costs
 
 
 def _inverse_root(block: Floats) -> Floats | None:
+    block.flat[:: len(block) + 1] += DEPENDENT
     upper, failed = lapack.dpotrf(block.T)
     return None if failed else lapack.dtrtri(upper, overwrite_c=True)[0] if len(block) else block
 
 
-class _Tableau:
-    """The sweep operator (Goodnight 1979), keeping only the members' `lines` of the matrix.
+class Tableau:
+    """The sweep operator (Goodnight 1979), with lines only for the members and likely entrants.
 
     A member's pull is its coefficient, and its pivot minus its variance. Another option's are its
-    product with the residual, and what the members leave of its squared length.
+    product with the residual, and what the members leave of its squared length. Off the diagonal
+    a sweep is a change of rank one, so a batch of them is one matrix product.
     """
 
     def __init__(self, profiled: Profiled, members: Indices) -> None:
-        self._rows, self.members, self.is_sound = profiled.rows, members, True
-        block = picked(rows := profiled.rows(members), places := np.arange(len(members)), members)
-        block[places, places] += DEPENDENT
-        inverse = np.linalg.inv(block) if (root := _inverse_root(block)) is None else root @ root.T
-        weights = inverse @ (targets := profiled.target[members])
-        self.value, self.pulls = profiled.base - weights @ targets, profiled.target - weights @ rows
-        others = np.delete(np.arange(len(self.pulls)), members)
-        mixes = inverse @ (shared := picked(rows, places, others))
-        order = np.append(members, others).argsort()
-        self._room = self.lines = picked(np.hstack([-inverse, mixes]), places, order)
-        left = profiled.diagonal[others] + DEPENDENT - np.einsum("ij,ij->j", shared, mixes)
-        self.pivots, self.pulls[members] = np.append(-inverse.diagonal(), left)[order], weights
+        self._profiled, self._pending = profiled, np.empty((2, BATCH, len(profiled.target)))
+        self._start(members)
 
-    def add(self, new: int) -> None:
-        count, [line] = len(self.members), self._rows(np.array([new]))
-        shared, line[self.members] = line[self.members], 0
-        line = self._sweep(new, line - shared @ self.lines, 1)
-        if count == len(self._room):
-            self._room = enlarged(self._room, count + count // 4 + SPARE_LINES, len(line))
-        self.members, self.lines = np.append(self.members, new), self._room[: count + 1]
-        self.lines[-1] = line
+    def _start(self, members: Indices) -> None:
+        profiled, rows = self._profiled, self._profiled.rows(members)
+        root = _inverse_root(block := rows.take(members, axis=1))
+        inverse = np.linalg.inv(block) if root is None else root @ root.T
+        self._lines, weights = inverse @ rows, inverse @ profiled.target[members]
+        self.value = profiled.base - weights @ profiled.target[members]
+        self.pulls = profiled.target - weights @ rows
+        self.pivots = profiled.diagonal + DEPENDENT - np.einsum("ij,ij->j", rows, self._lines)
+        self.pulls[members], self.pivots[members] = weights, -inverse.diagonal()
+        self._lines[:, members] = -inverse
+        self._owners, self._waiting = members, 0
 
-    def drop(self, place: int) -> None:
-        gone, line, members = self.members[place], self.lines[place].copy(), self.members.copy()
-        members[place], self.lines[place] = members[-1], self.lines[-1]
-        self.members, self.lines = members[:-1], self.lines[:-1]
-        self._sweep(gone, line, -1)
+    @property
+    def members(self) -> Indices:
+        return np.flatnonzero(self.pivots < -0.5)  # no variance is below 1
 
-    def _sweep(self, at: int, line: Floats, sign: int) -> Floats:
-        """Bring an option in or take it out, given its line. Returns its new line."""
+    def search(self, rules: Rules) -> tuple[Indices, float]:
+        """Add, drop or swap one option at a time while that helps. Gives them and the objective."""
+        best = NO_INDICES, np.inf
+        while (objective := self.value + rules.prices[members := self.members].sum()) < best[1]:
+            best = members, objective
+            for option in self._best_move(rules, members):
+                self._sweep(option)
+        return best
+
+    def _best_move(self, rules: Rules, members: Indices) -> list[int]:
+        """The options to take out or bring in. A drop goes first, and a swap last."""
+        gains, room = self.gains(), rules.room(members)
+        savings = (gains + rules.prices)[members]
+        if savings.max(initial=0) > rules.tie:
+            return [members[savings.argmax()]]
+        gains = np.where((room > 0) & (self.pivots > LEAST_PIVOT), gains - rules.prices, 0)
+        if gains.max() > rules.tie:
+            return [int(gains.argmax())]
+        state = self.pulls, self.pivots, rules.prices, room, rules.groups, rules.tie
+        for some in np.split(members[np.argsort(-savings)], [BATCH]):
+            if len(some) and (swap := _best_swap(self._lines_of(some), some, *state))[0] >= 0:
+                return list(swap)
+        return []
+
+    def gains(self) -> Floats:
+        """What bringing in or taking out each option would take off the `value`."""
+        return np.asarray(self.pulls**2 / self.pivots)
+
+    def _sweep(self, at: int) -> None:
         pivot, pull = self.pivots[at], self.pulls[at]
-        scaled, self.value = line / pivot, self.value - pull * pull / pivot
-        self.is_sound &= SOUND_PIVOT < abs(pivot) < 1 / SOUND_PIVOT
-        if len(self.members):
-            blas.dger(-1.0, scaled, line[self.members], a=self.lines.T, overwrite_a=True)
+        if pivot < -SOUND_VARIANCE:
+            self._start(np.setdiff1d(self.members, at))
+            return
+        if at not in self._owners:
+            self._track(at)
+        [line], sign = self._lines_of(np.array([at])), np.sign(pivot)
+        line[at] = pivot - sign
+        self._pending[:, self._waiting] = line, (scaled := line / pivot)
+        self.value -= pull * pull / pivot
         self.pulls, self.pivots = self.pulls - pull * scaled, self.pivots - line * scaled
-        swept: Floats = sign * scaled
-        self.lines[:, at], self.pulls[at] = swept[self.members], sign * pull / pivot
-        self.pivots[at] = swept[at] = -1 / pivot
-        return swept
+        self.pulls[at], self.pivots[at] = sign * pull / pivot, -1 / pivot
+        self._waiting += 1
+        if self._waiting == BATCH:
+            self._catch_up()
+
+    def _lines_of(self, options: Indices) -> Floats:
+        """As they stand now, but for the diagonal."""
+        places = np.empty(len(self.pulls), np.intp)
+        places[self._owners] = np.arange(len(self._owners))
+        return self._lines[places[options]] - self._owed(options)
+
+    def _owed(self, options: Indices) -> Floats:
+        lines, scaled = self._pending[:, : self._waiting]
+        return np.asarray(lines.take(options, axis=1).T @ scaled)
+
+    def _catch_up(self) -> None:
+        self._lines -= self._owed(self._owners)
+        self._lines[np.arange(len(self._owners)), self._owners] = self.pivots[self._owners]
+        self._waiting = 0
+
+    def _track(self, wanted: int) -> None:
+        """Work out the line of an option, and those of the most promising others."""
+        self._catch_up()
+        gains, members = self.gains(), self.members
+        gains[self._owners], gains[wanted] = -np.inf, np.inf
+        count = min(BATCH // 2 + len(self._owners) // 4, len(gains) - len(self._owners))
+        new = np.argpartition(-np.nan_to_num(gains), count - 1)[:count]
+        rows = self._profiled.rows(new)
+        shared = rows.take(self._owners, axis=1) * (self.pivots[self._owners] < -0.5)
+        rows[:, members] = 0
+        self._lines = np.vstack([self._lines, rows - shared @ self._lines])
+        self._owners = np.append(self._owners, new)
 
 
-def local_search(profiled: Profiled, rules: Rules, members: Indices) -> tuple[Indices, float]:
-    """Add, drop or swap one option at a time while that helps. Returns them and their objective."""
-    tableau, best = _Tableau(profiled, members), (members, np.inf)
-    while (objective := tableau.value + rules.prices[tableau.members].sum()) < best[1]:
-        best = (members := tableau.members), objective
-        limits = rules.prices, rules.room(members), rules.groups, 100 * DEPENDENT, rules.tie
-        gone, new = best_move(tableau.lines, tableau.pulls, tableau.pivots, members, *limits)
-        if gone != NONE:
-            tableau.drop(gone)
-        if new != NONE:
-            tableau.add(new)
-        if not tableau.is_sound:
-            tableau = _Tableau(profiled, tableau.members)
-    return best
+@kernel
+def _best_swap(
+    lines: Lines,
+    members: Places,
+    pulls: Vector,
+    pivots: Vector,
+    prices: Vector,
+    room: Vector,
+    groups: Places,
+    best: float,
+) -> tuple[int, int]:
+    """One of these members and its replacement, if that gains more than `best`; or else −1."""
+    gone = new = -1
+    for place, member in enumerate(members):
+        line, curvature = lines[place], -1 / pivots[member]
+        shift = curvature * pulls[member]
+        lost = shift * pulls[member] - prices[member]
+        for at in range(len(pulls)):
+            pull, pivot = pulls[at] + shift * line[at], pivots[at] + curvature * line[at] ** 2
+            if pull * pull > (best + lost + prices[at]) * pivot:
+                open_ = pivots[at] > -0.5 and (room[at] > 0 or groups[at] == groups[member])
+                if open_ and pivot > LEAST_PIVOT:
+                    best, gone, new = pull * pull / pivot - prices[at] - lost, member, at
+    return gone, new
 
 
 def branch_and_bound(

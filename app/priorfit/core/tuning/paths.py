@@ -7,6 +7,7 @@ import numpy as np
 
 from priorfit.core.arrays import Floats
 from priorfit.core.failures import NoAnswer
+from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.partitioned import TableRows
 from priorfit.core.linalg.precision import factorize
@@ -17,6 +18,7 @@ from priorfit.core.solve.convex import Minimum, minimize_convex
 from priorfit.core.solve.newton import descend
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Fit, Goal, Position, Solution
+from priorfit.core.solve.subsets import Choice
 from priorfit.core.threads import in_parallel
 from priorfit.core.tuning.estimate import estimate
 
@@ -28,8 +30,6 @@ class Path:
     def __init__(self, training: Problem, rows: TableRows) -> None:
         self.training, self.rows = training, rows
         self.failure: NoAnswer | None = None
-        self._fit: Fit | None = None
-        self._lasso: LassoPath | None = None
 
     def fill(self, grid: Floats, thetas: Floats) -> Iterator[None]:
         """Write a column for each strength, up to the first with no answer. Pauses after each."""
@@ -41,26 +41,49 @@ class Path:
             if searching and is_ridge(training) and not self.rows.preview.wide:
                 thetas[:] = RidgePath(training, grid).thetas
                 return
-            if searching and not self._fit and _is_lasso(training):
-                self._lasso = LassoPath(training)
             for place, strength in enumerate(grid.tolist()):
-                goal = Goal(strength, leeway=PATH_LEEWAY * searching)
-                lasso = self._lasso
-                self._fit = lasso.fit(goal) if lasso else estimate(training, goal, self._fit)
-                thetas[:, place] = self._fit.theta
+                thetas[:, place] = self._walk.theta(Goal(strength, leeway=PATH_LEEWAY * searching))
                 yield
         except NoAnswer as failure:
             failure.in_fold, self.failure = True, failure
 
+    @cached_property
+    def _walk(self) -> "Walk":
+        """A quicker one, if a searched λ changes just lasso weights, or just prices."""
+        problem, priors = self.training, self.training.priors
+        if priors.searching and not (priors.depends_on_noise or problem.rows.family.fits_shape):
+            if not (priors.has_l0 or priors.ridge[priors.searched].any()):
+                return LassoWalk(problem)
+            if priors.l0[priors.searched].all() and _is_smooth_squares(problem):
+                return SubsetWalk(problem)
+        return Walk(problem)
 
-def _is_lasso(problem: Problem) -> bool:
-    """Whether a searched λ changes lasso weights, and nothing else."""
-    priors = problem.priors
-    others = priors.depends_on_noise or priors.has_l0 or priors.ridge[priors.searched].any()
-    return not (others or problem.rows.family.fits_shape)
+
+class Walk:
+    """Each fit starts from the one before."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._fit: Fit | None = None
+
+    def theta(self, goal: Goal) -> Floats:
+        self._fit = estimate(self._problem, goal, self._fit)
+        return self._fit.theta
 
 
-class LassoPath:
+class SubsetWalk(Walk):
+    """It keeps one tableau, and solves nothing else."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._choice = Choice(estimate(problem, Goal(dropped=problem.priors.l0 > 0)))
+
+    def theta(self, goal: Goal) -> Floats:
+        if len(self._choice.options):
+            self._choice.tableau.search(self._choice.rules(goal.searched))
+        return self._choice.theta()
+
+
+class LassoWalk(Walk):
     """It keeps the active set's factor for as long as the expansion stays the same."""
 
     def __init__(self, problem: Problem) -> None:
@@ -70,12 +93,12 @@ class LassoPath:
         self._at = Position(problem.rows, problem.squares, self._base.clip(problem.start))
         self._working: WorkingSet | None = None
 
-    def fit(self, goal: Goal) -> Fit:
+    def theta(self, goal: Goal) -> Floats:
         lasso = self._base.lasso + goal.searched * self._per_strength
         self._penalty = replace(self._base, lasso=lasso)
         fit = descend(self._problem, self._solve, self._at, None, goal)
         self._at = fit.position
-        return fit
+        return fit.theta
 
     def _solve(self, at: Position, *_: object) -> Solution:
         penalty, problem, squares = self._penalty, self._problem, at.squares
@@ -94,11 +117,15 @@ class LassoPath:
 def is_ridge(problem: Problem) -> bool:
     """Whether the fit is linear in the target, and a searched λ changes no other strength."""
     priors = problem.priors
-    bounded = priors.bounded & (priors.lower < priors.upper)
-    others = (priors.lasso + priors.tail_df + priors.l0).any() or bounded.any()
     coupled = priors.searching and (priors.by_evidence or priors.per_noise.any())
-    small = len(priors.loc) <= MOST_RIDGE_COLUMNS
-    return problem.rows.is_linear and small and not (others or coupled)
+    small = problem.size <= MOST_RIDGE_COLUMNS
+    return _is_smooth_squares(problem) and small and not (priors.has_l0 or coupled)
+
+
+def _is_smooth_squares(problem: Problem) -> bool:
+    priors = problem.priors
+    bounded = priors.bounded & (priors.lower < priors.upper)
+    return problem.rows.is_linear and not (priors.has_tails or priors.lasso.any() or bounded.any())
 
 
 class RidgePath:

@@ -80,7 +80,7 @@ class Validator:
         # With many columns the weakest strengths cost the most, so fewer are tried at a time.
         count, more = planned, MORE_POINTS
         if problem.size > MANY_COLUMNS and not is_ridge(problem):
-            count, more = min(planned, FIRST_POINTS // 2), MORE_POINTS // 2
+            count, more = MORE_POINTS, MORE_POINTS // 2
         while True:
             grid = top * ratio ** np.arange(found.shape[1], found.shape[1] + count)
             totals = self._totals(grid, scorer)
