@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import priorfit
-from priorfit.core.solve import starts
-from priorfit.core.tuning import validation
+from priorfit.core.solve import heavy_tails, starts
+from priorfit.core.tuning import paths, validation
 from priorfit.errors import InvalidInput
 from priorfit.limits import Limits
 from tests.core.test_optimality import deviance_gradient, subgradient
@@ -128,6 +128,31 @@ def test_a_search_that_ends_early_chooses_as_the_whole_one_does(monkeypatch, pri
     early = fit(columns(X, y=y), prior=prior, posterior=False)["cv"]
     assert len(early["path"]) < len(whole["path"])
     assert_allclose([early["lambda"], early["loss"]], [whole["lambda"], whole["loss"]], rtol=1e-9)
+
+
+def losses_of(reply):
+    return [point["loss"] for point in reply["cv"]["path"]]
+
+
+@pytest.mark.parametrize(("rows", "rho"), [(400, 0.5), (400, 0.9999), (50, 0.5)])
+def test_a_kept_tableau_scores_as_fresh_ones_do(monkeypatch, rows, rho):
+    X, y = sparse_table(0, "gaussian", rows, 160, rho)
+    options = {"X": X, "y": y, "prior": "l0", "priors": {"x1": {"type": "normal", "lambda": 9}}}
+    kept = losses_of(fit(**options, posterior=False))
+    monkeypatch.setattr(paths, "SubsetWalk", paths.Walk)
+    # Further on, the members pass through the rows, and rounding chooses among equals.
+    compared = slice(None if rows > 160 else 14)
+    assert_allclose(kept[compared], losses_of(fit(**options, posterior=False))[compared], rtol=1e-6)
+
+
+@pytest.mark.parametrize("rho", [0.5, 0.99])
+def test_student_t_folds_score_alike_without_a_factor(monkeypatch, rho):
+    X, y = sparse_table(0, "gaussian", 1_000, 80, rho)
+    factored = losses_of(fit(X=X, y=y, prior="student_t", posterior=False))
+    monkeypatch.setattr(heavy_tails, "MANY_COLUMNS", 50)
+    swept = losses_of(fit(X=X, y=y, prior="student_t", posterior=False))
+    assert swept != factored
+    assert_allclose(swept, factored, rtol=3e-4)
 
 
 @pytest.mark.parametrize("rho", [0.5, 0.99])
