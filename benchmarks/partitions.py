@@ -24,7 +24,7 @@ from priorfit.limits import DEFAULT_LIMITS
 from priorfit.partitions.fitting import fit_parts
 from priorfit.partitions.sources import Parts, parts_of
 from priorfit.schemas.fit import FitOptions
-from priorfit.tables.read import from_python
+from priorfit.tables.read.reading import DEFAULT_READING
 
 FAMILIES = "gaussian", "binomial"
 ACCURACY = 0.02  # in sds
@@ -89,8 +89,8 @@ def bytes_moved() -> None:
     with TemporaryDirectory() as folder:
         for number in range(100):
             part(number, 10_000, 20).to_parquet(Path(folder, f"{number}.parquet"))
-        parts = WeighedParts(parts_of(folder), from_python, None, iter)
-        fit_parts(parts, FitOptions(**options("binomial", 20)), DEFAULT_LIMITS)
+        parts = WeighedParts(parts_of(folder, DEFAULT_LIMITS), DEFAULT_LIMITS, DEFAULT_READING)
+        fit_parts(parts, FitOptions(**options("binomial", 20)))
 
 
 def seconds_of(job):

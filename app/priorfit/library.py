@@ -1,6 +1,5 @@
 """Fit in this process, with the code that the service runs."""
 
-from functools import partial
 from typing import Any, final
 
 from priorfit.handle import Export, FittedModel, export_bytes, plain_options
@@ -73,11 +72,12 @@ def fit(
     1.4
     """
     parsed = parse_options(FitOptions, plain_options(options))
-    read = partial(from_python, X=X, y=y, limits=limits, reading=Reading.of(parsed))
-    if parts := parts_of(data):
-        source = Parts(parts, read, scheduler, progress)
-        return LocalModel(fit_parts(source, parsed, limits), limits)
-    return LocalModel(fit_model(read(data), parsed, limits), limits)
+    reading = Reading.of(parsed)
+    if X is None and y is None and (parts := parts_of(data, limits)):
+        model = fit_parts(Parts(parts, limits, reading, scheduler, progress), parsed)
+    else:
+        model = fit_model(from_python(data, X, y, limits, reading), parsed, limits)
+    return LocalModel(model, limits)
 
 
 def load(export: Export, *, limits: Limits = DEFAULT_LIMITS) -> LocalModel:

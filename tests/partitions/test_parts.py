@@ -1,5 +1,6 @@
 """A table in parts gives the fit of all its rows in memory."""
 
+import json
 import os
 import signal
 import subprocess
@@ -169,6 +170,18 @@ def test_a_bad_cell_names_its_file_and_row(frame, tmp_path, row):
     assert refusal.value.errors[0]["row"] == number
 
 
+def test_a_file_past_the_limit_is_read_by_row_groups(frame, tmp_path):
+    table, limits = frame[["x", "store", "y"]].copy(), priorfit.Limits(max_cells=40_000)
+    table.to_parquet(tmp_path / "all.parquet", row_group_size=5_000)
+    assert_same(priorfit.fit(tmp_path, limits=limits), priorfit.fit(table))
+    table.loc[21_000, "x"] = np.inf
+    table.to_parquet(tmp_path / "all.parquet", row_group_size=5_000)
+    with pytest.raises(InvalidInput, match="row 21001") as refusal:
+        priorfit.fit(tmp_path, limits=limits)
+    assert "all.parquet" in str(refusal.value)
+    assert refusal.value.errors[0]["row"] == 21_001
+
+
 def test_what_cannot_be_fitted_is_refused(frame, folder, tmp_path):
     with pytest.raises(InvalidInput, match="no CSV or Parquet file"):
         priorfit.fit(tmp_path)
@@ -208,7 +221,39 @@ def test_a_folder_that_dask_wrote_has_the_columns_of_its_frame(frame, tmp_path):
     assert list(priorfit.fit(part).estimates) == ["intercept", "x"]
 
 
-def test_a_fit_outlives_a_killed_worker(frame, folder, tmp_path):
+@pytest.fixture(scope="module")
+def client():
+    loopback = {
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+    }
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.mark.parametrize("keep_rows", [0, 50])
+def test_only_the_model_leaves_the_workers(frame, client, monkeypatch, keep_rows):
+    table, options = frame[["x", "z", "amount"]], {"target": "amount", "family": "gamma"}
+    persisted, received, gather = dd.from_pandas(table, 3).persist(), [], client._gather
+
+    async def watched(*futures, **how):
+        received.append(await gather(*futures, **how))
+        return received[-1]
+
+    monkeypatch.setattr(client, "_gather", watched)
+    model = priorfit.fit(persisted, keep_rows=keep_rows, **options)
+    assert received == [[model.export(rows=True)]]
+    assert json.loads(model.export())["rows_left_out"] == keep_rows
+    assert_same(model, priorfit.fit(table, **options))
+    with pytest.raises(InvalidInput, match=r"partition 0.* above zero"):
+        priorfit.fit(persisted, target="z", family="gamma")
+
+
+def test_a_fit_outlives_a_killed_worker(frame, folder, tmp_path, client):
     log = tmp_path / "reads"
 
     def read(path):
@@ -222,20 +267,11 @@ def test_a_fit_outlives_a_killed_worker(frame, folder, tmp_path):
     paths = [folder / f"part.{number}.parquet" for number in range(8, 13)]
     options = {"formula": "y ~ x + z + store"}
     wanted = priorfit.fit(frame, **options)
-    loopback = {
-        "host": "127.0.0.1",
-        "dashboard_address": None,
-        "scheduler_kwargs": {"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-    }
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
-        Client(cluster) as client,
-    ):
-        assert_same(priorfit.fit(dd.from_map(read, paths, meta=frame[:0]), **options), wanted)
-        assert (tmp_path / "killed").exists()
-        flags = [f"--{name}={value}" for name, value in options.items()]
-        flags += ["--local", tmp_path / "model.json", "--scheduler", cluster.scheduler_address]
-        with get_task_stream(client) as tasks:
-            subprocess.run([SCRIPTS / "priorfit", "fit", folder, *flags], check=True, timeout=120)
+    assert_same(priorfit.fit(dd.from_map(read, paths, meta=frame[:0]), **options), wanted)
+    assert (tmp_path / "killed").exists()
+    flags = [f"--{name}={value}" for name, value in options.items()]
+    flags += ["--local", tmp_path / "model.json", "--scheduler", client.scheduler.address]
+    with get_task_stream(client) as tasks:
+        subprocess.run([SCRIPTS / "priorfit", "fit", folder, *flags], check=True, timeout=120)
     assert len(tasks.data) > len(paths)
     assert_same(priorfit.load(tmp_path / "model.json"), wanted)

@@ -20,6 +20,7 @@ from priorfit.design.typical import Typical
 from priorfit.errors import MAX_FAULTS, InvalidInput
 from priorfit.model.batch import Batch, Wanted, read_batch
 from priorfit.model.spec import Target
+from priorfit.partitions.sources import Part
 from priorfit.tables.arrow_columns import joined_columns
 from priorfit.tables.columns import NOT_FLAT, BadCells, Column
 from priorfit.tables.conventions import Conventions
@@ -97,16 +98,17 @@ class Digest(NamedTuple):
 class DigestTable(Table):
     """Its rows keep the numbers that they had."""
 
-    def __init__(self, digest: Digest, names: list[str]) -> None:
+    def __init__(self, digest: Digest, parts: list[Part]) -> None:
         super().__init__(len(digest.origins), digest.columns, lambda column: column)
-        self._names, (self._parts, self._rows, _) = names, digest.origins.T
-        self.steps = np.diff(np.append(0, digest.tallies[:, 0].cumsum())[self._parts] + self._rows)
+        self._parts, (self._owners, self._rows, _) = parts, digest.origins.T
+        starts = np.append(0, digest.tallies[:, 0].cumsum())
+        self.steps = np.diff(starts[self._owners] + self._rows)
 
     def number(self, index: int) -> int:
-        return int(self._rows[index]) + 1
+        return int(self._parts[self._owners[index]].rows_before + self._rows[index]) + 1
 
     def place(self, index: int) -> str:
-        return f"{super().place(index)} of {self._names[self._parts[index]]}"
+        return f"{super().place(index)} of {self._parts[self._owners[index]].name}"
 
 
 def _kept(plan: Plan | None, table: Table, batch: Batch | None, sample: Any) -> Indices:
@@ -116,8 +118,9 @@ def _kept(plan: Plan | None, table: Table, batch: Batch | None, sample: Any) -> 
 
 def _of_terms(plan: Plan, batch: Batch) -> Iterator[Indices]:
     inputs, numbers = batch.inputs, batch.inputs.numbers
-    for values in *inputs.features.T, *inputs.extras.values():
-        yield numbers[[values.argmin(), values.argmax()]]
+    extras = ((values, values.min(), values.max()) for values in inputs.extras.values())
+    for values, *ends in *zip(inputs.features.T, *inputs.scanned[:2], strict=True), *extras:
+        yield numbers[[(values == end).argmax() for end in ends]]  # `argmin` copies a frame's view
     for variable in plan.curves:
         distinct, firsts = np.unique(inputs.values(variable), return_index=True)
         yield numbers[firsts[telling(distinct)]]

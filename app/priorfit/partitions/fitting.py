@@ -1,9 +1,11 @@
 """Models that are laid out on a table's digest, and fitted to all its parts."""
 
 from collections.abc import Callable
+from concurrent.futures import CancelledError
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -26,26 +28,54 @@ from priorfit.design.syntax import Variable
 from priorfit.design.terms.monomial import monomials
 from priorfit.design.terms.smooth import Smooth
 from priorfit.errors import InvalidInput
-from priorfit.limits import Limits
+from priorfit.limits import NO_LIMITS
+from priorfit.model.export import dump_model, load_model
 from priorfit.model.fitting import fit_drafted
 from priorfit.model.fitting.drafting import Draft, Drafter, Proposal
 from priorfit.model.spec import StatedPriors
 from priorfit.model.state import Model
 from priorfit.partitions.digest import Digest, DigestTable, Plan
-from priorfit.partitions.sources import Parts
+from priorfit.partitions.sources import Part, Parts
 from priorfit.schemas.fit import FitOptions
 from priorfit.tables.table import Table
 
 ROUGHLY = Goal(leeway=1e-2)
 
 
-def fit_parts(source: Parts, options: FitOptions, limits: Limits) -> Model:
+def fit_parts(source: Parts, options: FitOptions) -> Model:
+    """On a cluster one of the workers leads the fit, so that only the model leaves them."""
+    if source.uses_dask:
+        compute = import_module("dask.base").get_scheduler(scheduler=source.scheduler)
+        cluster: Any = getattr(compute, "__self__", None)
+        if hasattr(cluster, "scheduler_info"):
+            # As a closure, the parts are not taken for inputs that this one task needs.
+            job = partial(_lead, Parts(*source[:3]), options)
+            return load_model(cluster.submit(lambda: job(), pure=False).result(), NO_LIMITS)
+    return _fit(source, options)
+
+
+def _lead(source: Parts, options: FitOptions) -> bytes:
+    distributed = import_module("distributed")
+    worker = distributed.get_worker()
+    task = worker.state.tasks[worker.get_current_task()]
+
+    def while_wanted(parts: list[Part]) -> list[Part]:
+        """Dask cannot stop a task that runs, so this one gives up if its caller has."""
+        if task.state == "cancelled":
+            raise CancelledError
+        return parts
+
+    with distributed.worker_client() as cluster:
+        return dump_model(_fit(source._replace(scheduler=cluster, progress=while_wanted), options))
+
+
+def _fit(source: Parts, options: FitOptions) -> Model:
     def drafted(source: Parts, plan: Plan | None) -> PartsDrafter:
         quota = SMALL_TABLE // len(source.parts) + 1
         digest = source.total(partial(Digest.of, plan, quota), Digest.plus)
         if len(digest.origins) < digest.tallies[:, 1].sum() <= SMALL_TABLE:
             digest = source.total(partial(Digest.of, plan, SMALL_TABLE), Digest.plus)
-        return PartsDrafter(source, digest, options, limits)
+        return PartsDrafter(source, digest, options)
 
     with numerics():
         try:  # The first part nearly always shows how to read them all, which saves a pass.
@@ -60,9 +90,9 @@ def fit_parts(source: Parts, options: FitOptions, limits: Limits) -> Model:
 
 
 class PartsDrafter(Drafter):
-    def __init__(self, source: Parts, digest: Digest, options: FitOptions, limits: Limits) -> None:
-        table = DigestTable(digest, [part.name for part in source.parts])
-        super().__init__(table, options, limits)
+    def __init__(self, source: Parts, digest: Digest, options: FitOptions) -> None:
+        table = DigestTable(digest, source.parts)
+        super().__init__(table, options, source.limits)
         self.source, self.digest = source, digest
         self.batch = replace(self.batch, dropped=int(digest.tallies[:, 2].sum()))
         # Only a part can count the rows that hold a suspect value.

@@ -3,60 +3,73 @@
 import glob
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from priorfit.core.likelihood.rows import Add, sum_of
 from priorfit.core.threads import numerics
 from priorfit.errors import InvalidInput, PriorfitError
+from priorfit.limits import Limits
 from priorfit.tables.arrow_columns import arrow_column
+from priorfit.tables.read import from_python
+from priorfit.tables.read.reading import Reading
 from priorfit.tables.table import Table
 
 _TABLE = re.compile(r"([^._][^/]*/)*[^._][^/]*\.(csv|tsv|parquet|pq|arrow|ndjson)(\.gz)?", re.I)
 _KEY = re.compile(r"([^/=]+)=([^/]*)/")
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
 FAN_IN = 8  # sums that one task adds up
+PART_CELLS = 20_000_000  # a Parquet file with more is read by row groups
 
 Work = Callable[[int, Table], Any]  # on a part's number and its table
 
 
 class Part(NamedTuple):
-    number: int
     name: str
     content: Any  # a path, or Dask's promise of a data frame
     keys: dict[str, str]  # columns that the names of its folders hold, as in year=2026
+    row_groups: range | None = None
+    rows_before: int = 0  # in its file
 
 
 class Parts(NamedTuple):
     parts: list[Part]
-    read: Callable[[Any], Table]
-    scheduler: Any
-    progress: Callable[[list[Part]], Iterable[Part]]
+    limits: Limits
+    reading: Reading
+    scheduler: Any = None
+    progress: Callable[[list[Part]], Iterable[Part]] = iter
+
+    @property
+    def uses_dask(self) -> bool:
+        return self.scheduler is not None or not isinstance(self.parts[0].content, Path)
 
     def total(self, work: Work, add: Add) -> Any:
         """The sum is in the parts' order, whichever ends first."""
-        job = partial(_run, work, self.read)
-        if self.scheduler is None and isinstance(self.parts[0].content, Path):
-            return sum_of(add, (job(part) for part in self.progress(self.parts)))
+        job = partial(_run, work, self.limits, self.reading)
+        numbered = enumerate(self.progress(self.parts))
+        if not self.uses_dask:
+            return sum_of(add, starmap(job, numbered))
         delayed = import_module("dask").delayed
-        sent, adder = delayed(job), delayed(partial(sum_of, add))
-        sums = [sent(part) for part in self.parts]
+        sums, adder = list(starmap(delayed(job), numbered)), delayed(partial(sum_of, add))
         while len(sums) > 1:
             sums = [adder(sums[at : at + FAN_IN]) for at in range(0, len(sums), FAN_IN)]
         return sums[0].compute(scheduler=self.scheduler)
 
 
-def parts_of(data: Any) -> list[Part]:
+def parts_of(data: Any, limits: Limits) -> list[Part]:
     """A table that is read whole has none."""
     if hasattr(type(data), "to_delayed") and hasattr(type(data), "columns"):
-        return [Part(at, f"partition {at}", part, {}) for at, part in enumerate(data.to_delayed())]
+        return [Part(f"partition {at}", part, {}) for at, part in enumerate(data.to_delayed())]
     if not isinstance(data, str | os.PathLike):
         return []
     if (path := Path(data)).is_dir():
@@ -72,8 +85,9 @@ def parts_of(data: Any) -> list[Part]:
         raise InvalidInput("bad_file", f"There is no CSV or Parquet file in {str(path)!r}.")
     root = path if path.is_dir() else os.path.commonpath(files)
     return [
-        Part(at, repr(str(file)), file.absolute(), _keys(file.relative_to(root)))
-        for at, file in enumerate(files)
+        Part(repr(str(file)), file.absolute(), _keys(file.relative_to(root)), *run)
+        for file in files
+        for run in _runs(file, min(PART_CELLS, limits.max_cells))
     ]
 
 
@@ -83,16 +97,31 @@ def _keys(path: Path) -> dict[str, str]:
     return {unquote(name): "" if text == _NULL_KEY else unquote(text) for name, text in pairs}
 
 
-def _run(work: Work, read: Callable[[Any], Table], part: Part) -> Any:
+def _runs(file: Path, most_cells: int) -> Iterator[tuple[range | None, int]]:
+    """A Parquet file's row groups in runs, each with the rows before it. Other files are whole."""
+    first = before = rows = 0
+    with suppress(pa.ArrowException, OSError):  # Its reader will name any damage.
+        metadata = pq.read_metadata(file)
+        for group in range(metadata.num_row_groups):
+            more = metadata.row_group(group).num_rows
+            if rows and (rows + more) * metadata.num_columns > most_cells:
+                yield range(first, group), before
+                first, before, rows = group, before + rows, 0
+            rows += more
+    yield range(first, metadata.num_row_groups) if first else None, before
+
+
+def _run(work: Work, limits: Limits, reading: Reading, number: int, part: Part) -> Any:
     try:
         with numerics():
-            table = read(part.content)
+            reading = reading._replace(row_groups=part.row_groups)
+            table = from_python(part.content, limits=limits, reading=reading)
             for name, text in part.keys.items():
                 if name not in table.names:
                     cells = pa.DictionaryArray.from_arrays(np.zeros(table.rows, np.int32), [text])
                     column = arrow_column(pa.chunked_array([cells]), categorical=False)
                     table.add_column(name, column)
-            return work(part.number, table)
+            return work(number, table)
     except PriorfitError as error:
         error.detail = f"In {part.name}: {error.detail}"
         raise

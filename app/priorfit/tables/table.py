@@ -8,6 +8,7 @@ from itertools import count, filterfalse, islice
 from typing import Any, Self, TypeVar, cast
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import ArrayLike, NDArray
 
 from priorfit.errors import MAX_FAULTS, Fault, InvalidInput, TooLarge
@@ -37,6 +38,7 @@ class Table:
     conventions = FRESH
     positional = False  # its columns came without names, as those of X do
     steps: Any = 1  # from each row's number to the next
+    rows_before = 0  # in its file
 
     def __init__(
         self,
@@ -205,7 +207,16 @@ class Table:
 
     def _block(self, names: Sequence[str]) -> Floats | None:
         """These columns at once, if they are plain numbers and there is a quick way to them."""
-        return None
+        if self.rows < ROWS_WORTH_A_THREAD or not names:
+            return None
+        # Columns of a pandas frame often lie side by side in one array, and then need no copy.
+        first = self._ask(names[0], Interpretation.numbers)
+        for place, name in enumerate(names):
+            line = self._ask(name, Interpretation.numbers)
+            follows = line.ctypes.data == first.ctypes.data + place * first.nbytes
+            if not (follows and line.flags.contiguous and line.base is first.base):
+                return None
+        return as_strided(first, (self.rows, len(names)), (8, first.nbytes), writeable=False)
 
     def _width(self) -> int:
         if "x0" not in self._sources:
@@ -236,7 +247,7 @@ class Table:
         return self._columns[name]
 
     def number(self, index: int) -> int:
-        return index + 1
+        return self.rows_before + index + 1
 
     def place(self, index: int) -> str:
         line = "" if self._lines is None else f" (line {self._lines[index]} of the file)"

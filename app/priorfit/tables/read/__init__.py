@@ -132,7 +132,7 @@ def _read_file(
     if start.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
         return arrow.read_arrow(memoryview(content), limits)
     if start.startswith(b"PAR1\x15") or media_type == PARQUET:
-        return parquet.read_parquet(memoryview(content), limits)
+        return parquet.read_parquet(memoryview(content), limits, reading.row_groups)
     if media_type in (ARROW_STREAM, ARROW_FILE):
         return arrow.read_arrow(memoryview(content), limits)
     text = as_utf8(content, reading.encoding)

@@ -14,20 +14,24 @@ from priorfit.tables.read.unpacking import Allowance
 from priorfit.tables.table import Table, check_size
 
 
-def read_parquet(body: memoryview, limits: Limits) -> Table:
+def read_parquet(body: memoryview, limits: Limits, row_groups: range | None) -> Table:
     with refusing_damage("Parquet"):
-        file = _File(body, limits)
-        return Table(file.rows, column_sources(file.schema, file.rows), file.column)
+        file = _File(body, limits, row_groups)
+        table = Table(file.rows, column_sources(file.schema, file.rows), file.column)
+        table.rows_before = file.rows_before
+        return table
 
 
 class _File:
-    def __init__(self, body: memoryview, limits: Limits) -> None:
+    def __init__(self, body: memoryview, limits: Limits, row_groups: range | None) -> None:
         self._buffer = pa.py_buffer(body)
         self._allowance = Allowance(len(body), limits)
         self._plain = self._reader()
         metadata = self._plain.metadata
         # Only the groups' totals are read: Arrow aborts on a damaged column's own metadata.
-        groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
+        self._groups = row_groups or range(metadata.num_row_groups)
+        groups = list(map(metadata.row_group, self._groups))
+        self.rows_before = sum(metadata.row_group(at).num_rows for at in range(self._groups.start))
         self._sizes = [max(group.total_byte_size, 1) for group in groups]
         self.rows: int = sum(max(group.num_rows, 0) for group in groups)
         check_size(self.rows, metadata.num_columns, limits)
@@ -60,7 +64,7 @@ class _File:
 
     def _read(self, reader: pq.ParquetReader, places: list[int], step: int) -> pa.ChunkedArray:
         chunks = []
-        for batch in reader.iter_batches(step, range(len(self._sizes)), places, False):
+        for batch in reader.iter_batches(step, self._groups, places, False):
             self._allowance.spend(batch.nbytes if reader is self._plain else 0)
             chunks.append(batch.column(0))
         return pa.chunked_array(chunks, None if chunks else pa.null())

@@ -12,6 +12,7 @@ class Reading(NamedTuple):
     every_row: bool = False
     # The model's, which tell the one column `age group` from two that a space sets apart.
     columns: Collection[str] = ()
+    row_groups: range | None = None  # of a Parquet file, if not all
 
     @classmethod
     def of(cls, options: Any, to_predict: Collection[str] | None = None) -> Self:
