@@ -2,6 +2,7 @@
 
 import io
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -57,3 +58,15 @@ def test_a_fault_in_a_later_block_names_its_row_in_the_table(http, path):
     rows = ROWS_AT_ONCE + 5
     problem = post(http, path, {"x": np.ones(rows), "g": ["a"] * (rows - 1) + ["B"]}).json()
     assert (problem["code"], problem["errors"][0]["row"]) == ("ambiguous_label", rows)
+
+
+def test_large_replies_that_are_read_together_do_not_mix(http, path):
+    def predicted(x):
+        columns = {"x": np.full(50_000, x), "g": ["a"] * 50_000}
+        return post(http, path, columns).json()["prediction"]
+
+    with ThreadPoolExecutor() as threads:
+        replies = list(threads.map(predicted, range(5)))
+    for x, reply in enumerate(replies):
+        [one] = http.get(path, params={"x": x, "g": "a"}).json()["prediction"]
+        np.testing.assert_allclose(reply, np.full(50_000, one), rtol=1e-12)

@@ -5,6 +5,7 @@ import json
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
 import pyarrow as pa
@@ -129,6 +130,8 @@ def test_a_reply_that_is_not_read_waits_on_disk_and_is_dropped(small):
     with begin(small, "/models/line/predict", {"Content-Type": PARQUET}, table.getvalue()) as deaf:
         assert deaf.recv(12) == b"HTTP/1.1 200"
         assert server.memory_info().rss - before < 10e6  # The reply takes 38 MB.
+        [held] = [f.fd for f in server.open_files() if f.path in spooled()]
+        assert Path(f"/proc/{server.pid}/fd/{held}").stat().st_size < 17e6  # Its numbers take 16.
         wait_until(lambda: not is_open(server, deaf))
     wait_until(lambda: not spooled())
 
@@ -149,7 +152,7 @@ def test_a_large_coin_body_costs_the_server_no_memory(small):
 
 
 def test_events_that_take_several_commits_count_once_however_many_send_them(small):
-    events = [{"event": n % 2500, "outcome": int(n >= 2000)} for n in range(3500)]
+    events = [{"event": n % 5000, "outcome": int(n >= 4000)} for n in range(7000)]
     body = {"id": "many", "observations": [*events, "T"]}
     with ThreadPoolExecutor() as threads:
         replies = threads.map(
@@ -158,8 +161,8 @@ def test_events_that_take_several_commits_count_once_however_many_send_them(smal
         )
         first, *others = [reply.json() for reply in replies]
     assert others == [first, first]
-    assert (first["alpha"], first["beta"]) == (1 + 1500, 1 + 1000 + 1)
-    assert (first["accepted"], first["duplicates"]) == (3501, 0)
+    assert (first["alpha"], first["beta"]) == (1 + 3000, 1 + 2000 + 1)
+    assert (first["accepted"], first["duplicates"]) == (7001, 0)
     assert small.http.get("/beta/many").json()["beta"] == first["beta"]
 
 

@@ -21,6 +21,9 @@ ROWS_A_STATEMENT = 500
 AFTER_ALL = b"\xff"
 
 OR_REPLACE = "ON CONFLICT (key) DO UPDATE SET outcome = excluded.outcome"
+# Subqueries go by the index, where a join or a list of keys would be sorted or scanned first.
+IN_EACH = ", ".join(f"(SELECT outcome FROM {tier} WHERE key = wanted.key)" for tier in TIERS)
+FIND = f"SELECT key, COALESCE({IN_EACH}) FROM wanted WHERE COALESCE({IN_EACH}) IS NOT NULL"
 
 
 class Events:
@@ -31,11 +34,9 @@ class Events:
         self._swept_to = dict.fromkeys(TIERS, b"")
 
     def find(self, connection: SqlConnection, keys: list[bytes]) -> Iterator[tuple[bytes, int]]:
-        """Older copies first."""
-        for tier in reversed(TIERS):
-            for part in _in_parts(keys):
-                sql = f"SELECT key, outcome FROM {tier} WHERE key IN ({marks(part)})"
-                yield from connection.execute(sql, part)
+        for part in _in_parts(keys):
+            sql = f"WITH wanted (key) AS (VALUES {marks(part, '(?)')}) {FIND}"
+            yield from connection.execute(sql, part)
 
     def put(self, connection: SqlConnection, outcomes: list[tuple[bytes, int]]) -> None:
         for rows in _in_parts(outcomes):

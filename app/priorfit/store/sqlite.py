@@ -16,6 +16,8 @@ POLL_SECONDS = 0.001
 PRAGMAS = {
     "synchronous": "FULL",
     "fullfsync": "ON",  # A plain fsync is not durable on macOS.
+    "cache_size": -16 * 2**10,  # In KiB. It holds the two upper tiers of events.
+    "temp_store": "MEMORY",  # Else each statement copies the pages that it changes to a file.
     # In pages of 4 KiB. One batch of events can fill the default, and be written out twice.
     "wal_autocheckpoint": 8000,
     "journal_size_limit": 64 * 2**20,

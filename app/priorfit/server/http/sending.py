@@ -1,41 +1,27 @@
-"""Send a worker's reply at the client's pace, so that one which is not read holds no memory."""
+"""Send a worker's reply at the client's pace, so that one which is not read costs little."""
 
 import asyncio
 import io
-import os
-from contextlib import suppress
+from collections.abc import AsyncIterator
 
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
 
-from priorfit.server.http.endings import until_hang_up
-from priorfit.server.workers.upload import EncodedReply
-
-_PIECE_BYTES = 2**19
+from priorfit.server.state import state_of
+from priorfit.server.workers.formats import read_on
+from priorfit.server.workers.upload import EncodedReply, Upload
 
 
-def response_of(reply: EncodedReply, media_type: str) -> Response:
-    if isinstance(reply.body, bytes):
-        return Response(reply.body, headers=reply.headers, media_type=media_type)
-    return _SpooledResponse(reply.body, reply.headers or {}, media_type)
-
-
-class _SpooledResponse(Response):
-    def __init__(self, file: io.FileIO, headers: dict[str, str], media_type: str) -> None:
-        self._file = file
-        size = file.seek(0, os.SEEK_END)
-        file.seek(0)
-        super().__init__(None, 200, headers | {"Content-Length": str(size)}, media_type)
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+def response_of(request: Request, reply: EncodedReply, media_type: str) -> Response:
+    async def pieces(piece: bytes, rest: io.FileIO) -> AsyncIterator[bytes]:
+        queue, upload = state_of(request).pool.pieces, Upload(rest.fileno(), None, [])
         try:
-            await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            with suppress(ClientDisconnect):
-                async with until_hang_up(Request(scope, receive)):
-                    while piece := await asyncio.to_thread(self._file.read, _PIECE_BYTES):
-                        await send({"type": "http.response.body", "body": piece, "more_body": True})
-                await send({"type": "http.response.body"})
-        finally:
-            # Freeing a gigabyte takes a tenth of a second.
-            await asyncio.to_thread(self._file.close)
+            while piece:
+                yield piece
+                piece = await queue.run(read_on, upload)
+        finally:  # Freeing a gigabyte takes a tenth of a second.
+            asyncio.get_running_loop().run_in_executor(None, rest.close)
+
+    if reply.rest:
+        return StreamingResponse(pieces(reply.start, reply.rest), 200, reply.headers, media_type)
+    return Response(reply.start, 200, reply.headers, media_type)

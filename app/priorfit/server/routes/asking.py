@@ -56,7 +56,7 @@ async def _ask(request: Request, name: str) -> Response:
     if request.method == "GET":
         with pool.predictions.admit():
             upload = Upload(b"{}", JSON, query_pairs(request))
-            return response_of(await pool.predictions.run(job, upload), kind)
+            return response_of(request, await pool.predictions.run(job, upload), kind)
     accepted = TABLE_BODIES if question.takes_table else [JSON]
     async with received(request, pool.predictions, accepted) as upload:
-        return response_of(await pool.predictions.run(job, upload), kind)
+        return response_of(request, await pool.predictions.run(job, upload), kind)

@@ -118,7 +118,9 @@ async def export(request: Request) -> Response:
     model, pool = await model_of(request), state_of(request).pool
     rows = read_query(ExportOptions, request).rows
     with pool.predictions.admit():
-        return response_of(await pool.predictions.run(partial(jobs.export, model, rows)), JSON)
+        return response_of(
+            request, await pool.predictions.run(partial(jobs.export, model, rows)), JSON
+        )
 
 
 @router.put("/models/{id}", status_code=201, **reference.LOAD)
@@ -147,7 +149,7 @@ async def _without_storing(
     settings, _, pool = state_of(request)
     async with received(request, pool.fits) as upload:
         reply = await pool.fits.run(partial(job, settings.limits), upload)
-    return response_of(reply, JSON)
+    return response_of(request, reply, JSON)
 
 
 def _created(request: Request, receipt: Receipt) -> Response:

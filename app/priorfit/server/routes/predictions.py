@@ -15,7 +15,7 @@ from priorfit.server.http.routing import PlainRoute, media_type, query_pairs, re
 from priorfit.server.http.sending import response_of
 from priorfit.server.routes import reference
 from priorfit.server.routes.versions import model_of
-from priorfit.server.state import State, state_of
+from priorfit.server.state import state_of
 from priorfit.server.workers import jobs
 from priorfit.server.workers.formats import JSON, encode_json, negotiate
 from priorfit.server.workers.upload import Upload
@@ -31,11 +31,10 @@ router = APIRouter(tags=["models"], route_class=PlainRoute)
 @router.get("/models/{id}/predict", **reference.PREDICT_QUERY)
 async def predict_query(request: Request) -> Response:
     """Predict rows that are written in the query string."""
-    state = state_of(request)
     model = await model_of(request, jobs.VERSION)
     kind = _reply_type(request)
     upload = Upload(b"", jobs.QUERY, query_pairs(request))
-    return await _from_small(state, model, kind, upload)
+    return await _from_small(request, model, kind, upload)
 
 
 @router.post("/models/{id}/predict", **reference.PREDICT_TABLE)
@@ -46,9 +45,9 @@ async def predict_table(request: Request) -> Response:
     kind = _reply_type(request)
     if _is_small_json(request, min(_QUICK_BODY_BYTES, state.settings.max_body_bytes)):
         upload = Upload(await read_body(request, _QUICK_BODY_BYTES), JSON, query_pairs(request))
-        return await _from_small(state, model, kind, upload)
+        return await _from_small(request, model, kind, upload)
     async with received(request, state.pool.predictions) as upload:
-        return await _in_worker(state, model, kind, upload)
+        return await _in_worker(request, model, kind, upload)
 
 
 class RouterBypass:
@@ -87,13 +86,14 @@ def _is_small_json(request: Request, limit: int) -> bool:
     return is_small and media_type(request) == JSON and "content-encoding" not in request.headers
 
 
-async def _from_small(state: State, model: Model, kind: str, upload: Upload) -> Response:
+async def _from_small(request: Request, model: Model, kind: str, upload: Upload) -> Response:
+    state = state_of(request)
     table, options = jobs.read_question("predict", model, state.settings.limits, upload)
     rows, is_plain = table.rows, not (options.draws or options.total or model.spec.deferred)
     if kind == JSON and is_plain and (rows <= 1 or _is_quick(model, rows)):
         return Response(encode_json(predict(model, table, options)), media_type=JSON)
     with state.pool.predictions.admit():
-        return await _in_worker(state, model, kind, upload)
+        return await _in_worker(request, model, kind, upload)
 
 
 def _is_quick(model: Model, rows: int) -> bool:
@@ -102,6 +102,7 @@ def _is_quick(model: Model, rows: int) -> bool:
     return rows <= _QUICK_ROWS and products <= _QUICK_PRODUCTS
 
 
-async def _in_worker(state: State, model: Model, kind: str, upload: Upload) -> Response:
+async def _in_worker(request: Request, model: Model, kind: str, upload: Upload) -> Response:
+    state = state_of(request)
     job = partial(jobs.ask, "predict", model, kind, state.settings.limits)
-    return response_of(await state.pool.predictions.run(job, upload), kind)
+    return response_of(request, await state.pool.predictions.run(job, upload), kind)

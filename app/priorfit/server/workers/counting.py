@@ -19,8 +19,8 @@ from priorfit.server.workers.upload import Upload
 from priorfit.store.tally import FAILURE, SUCCESS, Added, Addition, Tally, add
 from priorfit.tables.labels import canonical_label
 
-# Other writes wait for a commit, and this many events take about ten milliseconds.
-EVENTS_A_COMMIT = 1000
+# Other writes wait for a commit, and this many events take about twenty milliseconds.
+EVENTS_A_COMMIT = 2000
 
 _COIN_SIDES = (SUCCESS, FAILURE)
 _UNIFORM = dict.fromkeys(_COIN_SIDES, 1.0)

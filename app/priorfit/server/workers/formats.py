@@ -1,10 +1,19 @@
-"""Replies as JSON, and tables in whichever form `Accept` asks for."""
+"""Replies as JSON, and tables in whichever form `Accept` asks for.
 
+A large reply is encoded as its client reads it. Text takes over twice the space of the numbers, and
+a few unread replies on their way to disk would hold up the store's commits.
+"""
+
+import io
 import json
 import math
+import os
+import pickle
 import weakref
-from collections.abc import Collection, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache, partial
+from itertools import chain
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -13,14 +22,17 @@ import numpy as np
 
 from priorfit.core.arrays import Floats
 from priorfit.errors import PriorfitError
-from priorfit.server.workers.upload import EncodedReply, no_disk_space, spool
+from priorfit.server.workers.upload import EncodedReply, Upload, no_disk_space
 from priorfit.tables.read import ARROW_FILE, ARROW_STREAM, CSV
 from priorfit.tables.writers import arrow_pieces, write_csv
 
 JSON = "application/json"
 REPLY_TYPES = (JSON, CSV, ARROW_STREAM, ARROW_FILE)
 
-_CELLS_AT_ONCE = 2**18
+_CELLS_AT_ONCE = 2**15
+_SENT_AT_ONCE = 2**19  # bytes
+
+Piece = bytes | Callable[[], bytes]
 
 
 class NotAcceptable(PriorfitError):
@@ -62,20 +74,68 @@ def _from_numpy(value: np.ndarray[Any, Any] | np.generic) -> Any:
 encode_json = msgspec.json.Encoder(enc_hook=_from_numpy).encode
 
 
+def reply_of(pieces: Iterable[Piece], headers: dict[str, str] | None = None) -> EncodedReply:
+    start = _encode_some(rest := _cut(pieces))
+    if (following := next(rest, None)) is None:
+        return EncodedReply(start, headers)
+    try:
+        with TemporaryFile() as file:
+            for piece in chain([following], rest):
+                pickle.dump(piece, file, protocol=5)
+            file.seek(0)
+            return EncodedReply(start, headers, io.FileIO(os.dup(file.fileno())))
+    except OSError:
+        raise no_disk_space() from None
+
+
+def read_on(rest: Upload) -> bytes:
+    """More of a large reply, or nothing at its end. Its file's position is shared by all."""
+
+    def pieces() -> Iterator[Piece]:
+        assert isinstance(rest.content, int)
+        with suppress(EOFError):
+            while True:
+                yield pickle.load(io.FileIO(rest.content, closefd=False))
+
+    return _encode_some(pieces())
+
+
+def _cut(pieces: Iterable[Piece]) -> Iterator[Piece]:
+    for piece in pieces:
+        if callable(piece):
+            yield piece
+        else:
+            yield from (
+                piece[at : at + _SENT_AT_ONCE] for at in range(0, len(piece), _SENT_AT_ONCE)
+            )
+
+
+def _encode_some(pieces: Iterator[Piece]) -> bytes:
+    encoded, size = [], 0
+    while size < _SENT_AT_ONCE and (piece := next(pieces, None)):
+        encoded.append(piece() if callable(piece) else piece)
+        size += len(encoded[-1])
+    return b"".join(encoded)
+
+
 def json_reply(content: dict[str, Any]) -> EncodedReply:
-    return EncodedReply(spool(_json_pieces(content)))
+    return reply_of(_json_pieces(content))
 
 
-def _json_pieces(content: dict[str, Any]) -> Iterator[bytes]:
+def _json_pieces(content: dict[str, Any]) -> Iterator[Piece]:
     for place, (name, value) in enumerate(content.items()):
         yield (b"," if place else b"{") + encode_json(name) + b":"
         if isinstance(value, _COLUMN):
             for rows in _slices([value]):
-                yield (b"," if rows.start else b"[") + encode_json(value[rows])[1:-1]
+                yield partial(_json_items, b"," if rows.start else b"[", value[rows])
             yield b"]"
         else:
             yield encode_json(value)
     yield b"}"
+
+
+def _json_items(before: bytes, values: Floats) -> bytes:
+    return before + encode_json(values)[1:-1]
 
 
 def _slices(columns: Collection[Any]) -> list[slice]:
@@ -122,14 +182,14 @@ def encode_answer(reply: dict[str, Any], kind: str) -> EncodedReply:
         headers["Priorfit-Warnings"] = ", ".join(codes)
     slices = _slices(columns.values())
     if kind == CSV:
-        pieces: Iterator[bytes] = (
-            write_csv(_block(columns, rows), with_header=not rows.start) for rows in slices
+        pieces: Iterator[Piece] = (
+            partial(write_csv, _block(columns, rows), with_header=not rows.start) for rows in slices
         )
     else:
         typed = {name: _with_one_type(values) for name, values in columns.items()}
         blocks = (_block(typed, rows) for rows in slices)
         pieces = arrow_pieces(blocks, {"priorfit": json.dumps(about)}, file=kind == ARROW_FILE)
-    return EncodedReply(spool(pieces), headers)
+    return reply_of(pieces, headers)
 
 
 def _block(columns: dict[str, Any], rows: slice) -> dict[str, Any]:

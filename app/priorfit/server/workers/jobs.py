@@ -16,9 +16,9 @@ from priorfit.schemas.base import LONGEST_QUOTE, Options, Schema, parse_options,
 from priorfit.schemas.dataset import PreviewOptions
 from priorfit.schemas.fit import FitOptions, PredictOptions, ReadOptions, UpdateOptions
 from priorfit.server.workers.column_samples import sample_columns
-from priorfit.server.workers.formats import JSON, SpooledColumn, encode_answer, json_reply
+from priorfit.server.workers.formats import JSON, SpooledColumn, encode_answer, json_reply, reply_of
 from priorfit.server.workers.options import gather_options, read_object
-from priorfit.server.workers.upload import EncodedReply, Upload, spool
+from priorfit.server.workers.upload import EncodedReply, Upload
 from priorfit.tables.conventions import FRESH
 from priorfit.tables.read import from_python, from_query, read_json, read_table
 from priorfit.tables.read.reading import DEFAULT_READING, EVERY_ROW, Reading
@@ -70,7 +70,7 @@ def load(limits: Limits, upload: Upload) -> tuple[Model, bytes]:
 
 
 def export(model: Model, rows: bool) -> EncodedReply:
-    return EncodedReply(spool([dump_model(model, rows)]))
+    return reply_of([dump_model(model, rows)])
 
 
 def ask(name: str, model: Model, kind: str, limits: Limits, upload: Upload) -> EncodedReply:

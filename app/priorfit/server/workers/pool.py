@@ -30,6 +30,8 @@ class Pool:
     def __init__(self, settings: Settings, template: Template) -> None:
         self.fits = JobQueue(self, settings.fit_workers, settings)
         self.predictions = JobQueue(self, settings.fit_workers + 1, settings)
+        # A large reply takes a job for each piece, which must not wait behind long ones.
+        self.pieces = JobQueue(self, settings.fit_workers, settings)
         self._template = template
         self._loaded = asyncio.Event()
         self._busy: set[Worker] = set()

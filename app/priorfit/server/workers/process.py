@@ -6,7 +6,6 @@ A fork is ready in milliseconds and shares the template's memory, so a worker is
 import ctypes
 import fcntl
 import gc
-import io
 import os
 import signal
 import socket
@@ -85,9 +84,9 @@ def _do_one_job(server: socket.socket) -> None:
     if files:
         upload = upload._replace(content=files[0].fileno())
     outcome = _outcome(job if upload is None else partial(job, upload))
-    if isinstance(outcome, EncodedReply) and isinstance(outcome.body, io.FileIO):
-        files.append(outcome.body)
-        send(server, outcome._replace(body=b""), outcome.body.fileno())
+    if isinstance(outcome, EncodedReply) and outcome.rest:
+        files.append(outcome.rest)
+        send(server, outcome._replace(rest=None), outcome.rest.fileno())
     else:
         send(server, outcome)
     for file in files:

@@ -3,14 +3,11 @@
 import io
 import mmap
 import os
-from collections.abc import Iterable
-from itertools import chain
-from tempfile import TemporaryFile
 from typing import NamedTuple
 
 from priorfit.errors import Unavailable
 
-# A larger body, of a request or of a reply, waits in an unnamed file.
+# A larger body waits in an unnamed file.
 IN_MEMORY_BYTES = 2**20
 
 
@@ -36,23 +33,10 @@ class Upload(NamedTuple):
 
 
 class EncodedReply(NamedTuple):
-    body: bytes | io.FileIO
+    start: bytes
     headers: dict[str, str] | None = None
-
-
-def spool(pieces: Iterable[bytes]) -> bytes | io.FileIO:
-    """The pieces joined: in memory if they are small, and otherwise in a file."""
-    rest, start = iter(pieces), bytearray()
-    for piece in rest:
-        if len(start) + len(piece) > IN_MEMORY_BYTES:
-            try:
-                with TemporaryFile() as file:
-                    file.writelines(chain([bytes(start), piece], rest))
-                    return io.FileIO(os.dup(file.fileno()))
-            except OSError:
-                raise no_disk_space() from None
-        start += piece
-    return bytes(start)
+    # The pieces that are still to be encoded, if the reply is large.
+    rest: io.FileIO | None = None
 
 
 def no_disk_space() -> Unavailable:

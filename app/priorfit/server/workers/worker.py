@@ -75,7 +75,7 @@ class Worker(_Child):
         send(self._channel, (job, upload), *body)
         self.pid = int.from_bytes(self._channel.recv(PID_BYTES, socket.MSG_WAITALL))
         outcome, files = receive(self._channel)
-        return outcome._replace(body=files[0]) if files else outcome
+        return outcome._replace(rest=files[0]) if files else outcome
 
 
 class Template(_Child):
