@@ -116,7 +116,8 @@ def beside_dask_glm(parts: int = 8, rows: int = 500_000, columns: int = 20) -> N
             y = frame[family].to_dask_array(lengths=True).persist()
             wait([X, y])
             ours = partial(priorfit.fit, frame, prior="flat", **options(family, columns))
-            ours()  # compiles
+            for _ in range(CORES + 1):  # Any worker may lead the fit, and each compiles once.
+                ours()
             model, seconds = seconds_of(ours)
             exact = pd.DataFrame(model.to_dict()["coefficients"]).T
             estimates, sds = (np.roll(exact[key].to_numpy(float), -1) for key in ("estimate", "sd"))

@@ -119,8 +119,9 @@ def _kept(plan: Plan | None, table: Table, batch: Batch | None, sample: Any) -> 
 def _of_terms(plan: Plan, batch: Batch) -> Iterator[Indices]:
     inputs, numbers = batch.inputs, batch.inputs.numbers
     extras = ((values, values.min(), values.max()) for values in inputs.extras.values())
+    found = np.empty(inputs.rows, bool)  # `argmin` would copy a frame's read-only columns
     for values, *ends in *zip(inputs.features.T, *inputs.scanned[:2], strict=True), *extras:
-        yield numbers[[(values == end).argmax() for end in ends]]  # `argmin` copies a frame's view
+        yield numbers[[np.equal(values, end, out=found).argmax() for end in ends]]
     for variable in plan.curves:
         distinct, firsts = np.unique(inputs.values(variable), return_index=True)
         yield numbers[firsts[telling(distinct)]]
