@@ -157,7 +157,7 @@ class Inputs:
                 if lowest[at] in SENTINELS or highest[at] in SENTINELS:
                     warn_of_sentinels(self.table, name, self.features[:, at], seen.get(name, ()))
         for name, values in self.extras.items():
-            if values[values.argmin()] in SENTINELS or values[values.argmax()] in SENTINELS:
+            if values.min() in SENTINELS or values.max() in SENTINELS:
                 warn_of_sentinels(self.table, name, values)
         warn_of_markers(self.table, self.labels)
 

@@ -121,7 +121,7 @@ def _amounts(inputs: Inputs, target: Target, family: Family) -> Floats:
         detail = f"Column {excerpt(name)} looks like shares, but this model reads it as counts."
         inputs.table.warn("suspect_value", f"{detail} Multiply shares by their trials.")
     inputs.refuse(family.refuses(outcomes), "bad_target", name, family.target_rule)
-    largest = max(outcomes[outcomes.argmax()], -outcomes[outcomes.argmin()])
+    largest = max(outcomes.max(), -outcomes.min())
     if not SMALLEST < (largest or 1) < LARGEST**0.75:
         raise inputs.table.bad_cells("out_of_range", name, [], TOO_EXTREME)
     return outcomes if target.trials is None else outcomes / inputs.extras[target.trials]
@@ -158,6 +158,8 @@ def _successes(inputs: Inputs, target: Target) -> Floats:
     name, (failure, success) = target.response.column, target.classes
     levels, codes = inputs.labels[name]
     bits = [1 if _same(one, success) else 0 if _same(one, failure) else np.nan for one in levels]
+    if bits == [0, 1]:
+        return codes.astype(float)
     outcomes: Floats = np.array(bits, float).take(codes)
     detail = f"the model's target is {excerpt(failure)} or {excerpt(success)}. Use one of those."
     inputs.refuse(np.isnan(outcomes), "bad_target", name, detail)

@@ -127,7 +127,9 @@ def _of_terms(plan: Plan, batch: Batch) -> Iterator[Indices]:
         yield numbers[firsts[telling(distinct)]]
     for categories in plan.crossings | {(Variable(name),) for name in inputs.labels}:
         places = inputs.cells(categories)[1]
-        yield numbers[np.unique(places, return_index=True)[1]]
+        firsts = np.full(int(places.max()) + 1, numbers[-1])
+        np.minimum.at(firsts, places, numbers)
+        yield firsts[np.bincount(places) > 0]
 
 
 def _of_text(table: Table) -> Iterator[Indices]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.polynomial.chebyshev import Chebyshev, chebpts1
 
-from priorfit.core.arrays import Floats, Indices
+from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.likelihood.families.base import ShapeScore
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Add, Rows, sum_of
@@ -18,9 +18,9 @@ from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.linalg.row_gram import Gram
 
-# An expansion is trusted while it misplaces the minimum by less than this many sds, and no row's
-# predictor moves this far, which bounds the share by which its curvature is out.
-NEGLIGIBLE = 0.005
+# An expansion is trusted while it misplaces the minimum by less than this many sds, and its
+# curvature is out by less than this share. One row's may be out by some times as much.
+NEGLIGIBLE, ROW_LEEWAY = 0.005, 4
 # Where a family has a shape, an expansion's slope misses up to this share of any move.
 MISSED_BY_SHAPE = 0.1
 # One pass gives a shape's score over a window of its log, by interpolation between these nodes.
@@ -101,8 +101,7 @@ class Partitioned(Rows):
         return replace(self, passes=passes, changes=changes, first_fit=start, known_count=None)
 
     def intercept_only(self) -> Self:
-        changes = (*self.changes, Observations.intercept_only)
-        return replace(self, preview=self.preview.intercept_only(), changes=changes)
+        return replace(self, changes=(*self.changes, Observations.intercept_only))
 
     @property
     def count(self) -> Any:
@@ -141,9 +140,12 @@ class Partitioned(Rows):
             self._scores(theta, self.family.log_shapes if expected else self._window(0), now=False)
 
     def trusts(self, at: Quadratic, theta: Floats) -> bool:
-        """The slope misses about half the largest move of a row's η, as a share of the step."""
+        """A row's curvature is out by about the move of its η, and its slope by half that."""
         step, noise = theta - at.point, np.float64(at.pearson) / self.count
-        reach = self.preview.reach(step)[0] / self.family.unit(at)
+        matrix, weights = self.preview.matrix, self.preview.weights
+        moves = (matrix.times(step) / self.family.unit(at)) ** 2
+        by_column = matrix.moments(weights * moves)[1] / (matrix.moments(weights)[1] + TINY)
+        reach = np.sqrt(max(by_column.max(), moves.max() / ROW_LEEWAY**2))
         variance = step @ at.gram.times(step) / (noise if self.family.has_scale else min(noise, 1))
         missed = MISSED_BY_SHAPE if self.family.fits_shape else reach / 2
         return bool(reach < NEGLIGIBLE and missed**2 * variance < NEGLIGIBLE**2)
