@@ -3,6 +3,7 @@
 import io
 import json
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -119,19 +120,25 @@ def test_headers_have_a_limit(small):
             endless.sendall(b"a" * 50_000_000)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")
 def test_a_reply_that_is_not_read_waits_on_disk_and_is_dropped(small):
     server, table = psutil.Process(small.process.pid), io.BytesIO()
     pq.write_table(pa.table({"x": pa.repeat(0.1, 400_000)}), table)
 
     def spooled():
-        return [f.path for f in server.open_files() if f.path.startswith(str(small.temporary))]
+        """The sizes of the server's unnamed files, which psutil does not list."""
+        sizes = []
+        for file in Path(f"/proc/{server.pid}/fd").iterdir():
+            with suppress(FileNotFoundError):
+                if file.readlink().is_relative_to(small.temporary):
+                    sizes.append(file.stat().st_size)
+        return sizes
 
     before = server.memory_info().rss
     with begin(small, "/models/line/predict", {"Content-Type": PARQUET}, table.getvalue()) as deaf:
         assert deaf.recv(12) == b"HTTP/1.1 200"
         assert server.memory_info().rss - before < 10e6  # The reply takes 38 MB.
-        [held] = [f.fd for f in server.open_files() if f.path in spooled()]
-        assert Path(f"/proc/{server.pid}/fd/{held}").stat().st_size < 17e6  # Its numbers take 16.
+        assert 0 < sum(spooled()) < 17e6  # Its numbers take 16.
         wait_until(lambda: not is_open(server, deaf))
     wait_until(lambda: not spooled())
 
