@@ -90,9 +90,40 @@ def test_levels_under_a_lasso_count_as_dense():
         fit(data, formula="y ~ C(g)", prior="laplace", limits=limits)
 
 
-def test_slopes_by_plain_levels_count_as_dense_and_are_refused_with_advice():
+def test_slopes_by_plain_levels_count_as_dense_under_a_prior_with_a_corner():
+    asked = {"prior": "laplace", "limits": Limits(max_coefficients=4000)}
     with pytest.raises(priorfit.PriorfitError, match=r"\(1 \+ x \| g\)"):
-        fit(table(20_000, 3_000, 2), formula="y ~ x * C(g)", limits=Limits(max_coefficients=4000))
+        fit(table(20_000, 3_000, 2), formula="y ~ x * C(g)", **asked)
+
+
+@pytest.mark.parametrize("prior", ["flat", {"type": "normal", "lambda": 2}])
+def test_stated_priors_on_many_slopes_give_the_dense_answer(sparse, prior):
+    data, asked = table(2000, 100, 2), {"formula": "y ~ x * C(g)", "prior": prior}
+    exact = fit(data, covariance="model", **asked)
+    sparse()
+    by_levels = fit(data, covariance="model", **asked)
+    assert by_levels["posterior"] == "approximate_variances"
+    assert list(by_levels["coefficients"]) == list(exact["coefficients"])
+    assert_allclose(field(by_levels, "estimate"), field(exact, "estimate"), atol=1e-7)
+    assert_allclose(field(by_levels, "sd"), field(exact, "sd"), rtol=1e-3)
+
+
+@pytest.mark.parametrize("confounding", [0, 1])
+def test_many_tuned_slopes_are_covered_far_from_zero(confounding):
+    rng, g = np.random.default_rng(0), np.arange(10_000) % 1000
+    heights, slopes = rng.normal(size=1000), rng.normal(1, 0.3, 1000)
+    x = rng.normal(confounding * heights[g])
+    curve = heights[g] + slopes[g] * x
+    data = {"x": x + 2020, "g": g, "y": rng.normal(curve)}
+    model = priorfit.fit(data, formula="y ~ x * C(g)")
+    reply, found = model.to_dict(), model.predict(data)
+    slope = reply["coefficients"]["x"]
+    assert slope["lower"] < slopes.mean() < slope["upper"] < slope["lower"] + 0.06
+    assert 0.93 < np.mean((found["mean_lower"] < curve) & (curve < found["mean_upper"])) < 0.97
+    assert "x:g[7]" in reply["coefficients"]
+    assert not reply["warnings"]
+    updated = priorfit.load(model.export()).update(rows_of(data, slice(50)))
+    assert updated.to_dict()["rows"] == 10_050
 
 
 @pytest.mark.parametrize("term", ["g", "(1 | g)", "(1 | g:h)"])

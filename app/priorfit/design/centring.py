@@ -41,10 +41,11 @@ class Design:
 
     @cached_property
     def trusted(self) -> tuple[Floats, Floats]:
-        """The features' ranges, within which a prediction is no extrapolation."""
-        lowest, highest = self.lowest.copy(), self.highest.copy()
-        lowest[self.layout.periodic], highest[self.layout.periodic] = -LARGEST, LARGEST
-        return lowest, highest
+        """The features' ranges, within which a prediction is no extrapolation. Cycles have none."""
+        variables = (variable for term in self.layout.terms for variable in term.bounded_by_data)
+        ranged = set(self.layout.plain).union(*(variable.columns for variable in variables))
+        ends = [name in ranged for name in self.layout.features]
+        return np.where(ends, self.lowest, -LARGEST), np.where(ends, self.highest, LARGEST)
 
     def matrix(self, inputs: Inputs, precise: bool = False) -> tuple[Matrix, dict[int, Unseen]]:
         nodes = self.nodes.astype(np.longdouble) if precise else self.nodes

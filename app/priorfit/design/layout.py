@@ -1,7 +1,7 @@
 """The design matrix's columns: the same at fit, update and predict."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import accumulate, compress
@@ -21,12 +21,16 @@ from priorfit.design.syntax import Variable
 from priorfit.design.terms import SPECIALS
 from priorfit.design.terms.base import Term
 from priorfit.design.terms.cells import Cell, Cells
+from priorfit.design.terms.group import Group
 from priorfit.design.terms.monomial import Key, Monomial, monomials, with_levels
 from priorfit.tables.labels import Codes
 
 # From this many columns on, it pays to keep a term's block of the Gram matrix by levels.
 LONG_TAIL = 64
 ALWAYS_DENSE, FEW_CELLS = 2_001, 500_000  # columns; and cells of the Gram matrix
+MOST_SHIFTED = 1_000  # columns of one category's levels and their slopes, which are then dense
+
+PriorTest = Callable[[Term], bool]
 
 
 class Unseen(NamedTuple):
@@ -38,7 +42,7 @@ class Unseen(NamedTuple):
     values: Floats  # what its level's columns would hold: a line for each, a place for each row
 
 
-@dataclass(frozen=True)
+@dataclass
 class Layout:
     """The matrix's columns: the ones, the `plain` table columns, then each term's."""
 
@@ -48,66 +52,26 @@ class Layout:
     terms: tuple[Term, ...]  # dense before coded, and lower powers first
     offsets: tuple[Variable, ...]
 
-    @cached_property
-    def features(self) -> tuple[str, ...]:
-        """The numeric columns read, plain ones first."""
-        others = [name for term in self.terms for name in _measured(term)]
-        return tuple(dict.fromkeys([*self.plain, *others])) if others else self.plain
+    def __post_init__(self) -> None:
+        plain, terms = self.plain, self.terms
+        # Each term's first column, and then the number of columns.
+        self.starts = list(accumulate((term.size for term in terms), initial=1 + len(plain)))
+        self.spans, self.size = list(map(slice, self.starts, self.starts[1:])), self.starts[-1]
+        self.dense = len(plain) + sum(not term.lines for term in terms)
+        self.lines = sum(term.lines for term in terms)
+        self._has_values = any(term.lines and term.variables for term in terms)
+        self.shifts = Shifts(terms, self.starts)
+        self.runs = self._runs()
+        self.head = self.size - columns_in(self.runs)  # the columns before them
 
-    @cached_property
-    def periodic(self) -> list[int]:
-        """The places of the features that only cycles read, whose range therefore has no end."""
-        open_ended = (v for term in self.terms for v in term.bounded_by_data)
-        ranged = set(self.plain).union(*(variable.columns for variable in open_ended))
-        return [at for at, name in enumerate(self.features) if name not in ranged]
+        # The table's columns that are read as numbers or times, plain ones first, and as labels.
+        others = [name for term in terms for name in _measured(term)]
+        self.features = tuple(dict.fromkeys([*plain, *others])) if others else plain
+        categories = (category for term in terms for category in term.categories)
+        self.categories = tuple({one.head: None for one in categories if not one.calendar})
+        self.offset_columns = tuple(name for offset in self.offsets for name in offset.columns)
 
-    @cached_property
-    def offset_columns(self) -> tuple[str, ...]:
-        return tuple(name for offset in self.offsets for name in offset.columns)
-
-    @cached_property
-    def categories(self) -> tuple[str, ...]:
-        """The columns read as labels."""
-        found = (category for term in self.terms for category in term.categories)
-        return tuple({category.head: None for category in found if not category.calendar})
-
-    @cached_property
-    def known_labels(self) -> dict[str, list[Cells]]:
-        found = [pair for term in self.terms for pair in term.known_labels()]
-        return {
-            name: [labels for one, labels in found if one.head == name and not one.calendar]
-            for name in self.categories
-        }
-
-    @cached_property
-    def starts(self) -> list[int]:
-        """Each term's first column, and then the number of columns."""
-        return list(accumulate((term.size for term in self.terms), initial=1 + len(self.plain)))
-
-    @cached_property
-    def spans(self) -> list[slice]:
-        """Each term's columns."""
-        return list(map(slice, self.starts[:-1], self.starts[1:]))
-
-    @cached_property
-    def size(self) -> int:
-        return self.starts[-1]
-
-    @cached_property
-    def dense(self) -> int:
-        return len(self.plain) + sum(term.size for term in self.terms if not term.lines)
-
-    @cached_property
-    def lines(self) -> int:
-        return sum(term.lines for term in self.terms)
-
-    @cached_property
-    def shifts(self) -> Shifts:
-        found = {at: term for at, term in enumerate(self.terms) if isinstance(term, Monomial)}
-        return Shifts(found, self.starts)
-
-    @cached_property
-    def runs(self) -> Runs:
+    def _runs(self) -> Runs:
         """As in `Matrix`. All but the last stay dense while that is cheap, as it is exact."""
         runs: list[tuple[int, int]] = []
         for at, term in reversed(list(enumerate(self.terms))):
@@ -118,9 +82,12 @@ class Layout:
         return tuple(runs[-1:] if is_cheap else runs)
 
     @cached_property
-    def head(self) -> int:
-        """How many columns come before the `runs`."""
-        return self.size - columns_in(self.runs)
+    def known_labels(self) -> dict[str, list[Cells]]:
+        found = [pair for term in self.terms for pair in term.known_labels()]
+        return {
+            name: [labels for category, labels in found if category == Variable(name)]
+            for name in self.categories
+        }
 
     def names_of(self, columns: Indices) -> list[str]:
         """The long terms come last, and their levels are not named unless some are wanted."""
@@ -162,15 +129,15 @@ class Layout:
         if self.dense > len(self.plain):
             plain, dense = dense, np.empty((inputs.rows, self.dense), nodes.dtype, order="F")
             dense[:, : len(self.plain)] = plain
-        codes = np.empty((self.lines, len(dense)), np.int32)
+        codes = np.empty((self.lines, inputs.rows), np.int32)
         values = np.empty(codes.shape, nodes.dtype) if self._has_values else None
         # Terms get a lone row as numbers, on which NumPy is ten times as quick as on short arrays.
-        rows, line, unseen = 0 if len(dense) == 1 else slice(None), 0, {}
+        rows, line, unseen = 0 if inputs.rows == 1 else slice(None), 0, {}
         for at, term in enumerate(self.terms):
             first: Any = self.starts[at]  # of each row's cell
             numbers = [own[rows] for own in term.numbers(inputs)]
-            basis = term.basis(numbers, self.shifts.nodes_of(at, nodes))
-            if not (count := term.lines):
+            basis, top = term.basis(numbers, self.shifts.nodes_of(at, nodes)), line
+            if first <= self.dense:
                 [(_, dense[rows, first - 1])] = basis
                 continue
             if term.categories:
@@ -183,16 +150,11 @@ class Layout:
                     values[line, rows] = value
                 line += 1
             if term.categories and len(term.cells) in found:
-                own = slice(line - count, line)
-                codes[own][codes[own] >= self.starts[at + 1]] = self.size
-                held = None if values is None else values[own]
+                codes[top:line][codes[top:line] >= self.starts[at + 1]] = self.size
+                held = None if values is None else values[top:line]
                 if new := _unseen(term, cells, found, places, held):
                     unseen[at] = new
         return Matrix(dense, None, codes, values, self.size, self.runs), unseen
-
-    @cached_property
-    def _has_values(self) -> bool:
-        return any(term.lines and term.variables for term in self.terms)
 
 
 def _unseen(
@@ -209,7 +171,7 @@ def _unseen(
 
 
 def lay_out(
-    outline: Outline, textual: set[str], inputs: Inputs, is_flat: Callable[[Term], bool]
+    outline: Outline, textual: set[str], inputs: Inputs, is_flat: PriorTest, is_tuned: PriorTest
 ) -> Layout:
     """`textual` are the columns that hold labels."""
     formula, plain = outline.formula, dict(outline.single)
@@ -226,11 +188,32 @@ def lay_out(
             found.setdefault(term.key, term)
     in_order = sorted(found.values(), key=lambda term: (len(term.factors), term.place, term.degree))
     levelled = with_levels(in_order, found, inputs, outline.bases, is_flat, formula.intercept)
-    terms: list[Term] = [*sorted(levelled, key=lambda term: term.degree)]
-    for place, special in outline.specials.items():
-        terms.append(SPECIALS[special.head].learn(special, place, inputs))
+    terms = _by_levels(sorted(levelled, key=lambda term: term.degree), is_tuned)
+    for place, call in outline.specials.items():
+        terms.append(SPECIALS[call.head].learn(call, place, inputs))
     places = tuple(plain.values())
     return Layout(formula.intercept, tuple(plain), places, _in_matrix_order(terms), formula.offsets)
+
+
+def _by_levels(terms: list[Monomial], is_tuned: PriorTest) -> list[Term]:
+    """With the slopes of many levels in a form that can be solved level by level.
+
+    Their powers must stay raw. A stated prior is on those anyway, and a tuned one must then allow
+    for a level's intercept to go with its slopes, as a group's does.
+    """
+    families: dict[tuple[Variable, ...], list[Monomial]] = {}
+    for term in terms:
+        families.setdefault(term.categories, []).append(term)
+    found: list[Term] = []
+    for family in families.values():
+        first, *slopes = family
+        size = first.size * len(family) if slopes and first.size >= LONG_TAIL else 0
+        is_whole = not (first.powers or any(any(term.baselines) for term in family))
+        if size > MOST_SHIFTED and is_whole and all(map(is_tuned, family)):
+            found.append(Group.in_place_of(first, slopes))
+        else:
+            found += [replace(term, raw=True) for term in family] if size > ALWAYS_DENSE else family
+    return found
 
 
 def _measured(term: Term) -> list[str]:
@@ -239,9 +222,10 @@ def _measured(term: Term) -> list[str]:
     return [name for variable in (*term.variables, *calendars) for name in variable.columns]
 
 
-def _in_matrix_order(terms: Sequence[Term]) -> tuple[Term, ...]:
+def _in_matrix_order(terms: list[Term]) -> tuple[Term, ...]:
     """Dense terms first, and last, by size, those with levels that no other powers must precede."""
-    cells = Counter(term.key[1] for term in terms if isinstance(term, Monomial))
-    alone = [t for t in terms if not isinstance(t, Monomial) or cells[t.key[1]] == 1]
-    sizes = {id(term): term.size for term in alone if term.levels}
+    shifted = [term for term in terms if isinstance(term, Monomial) and not term.raw]
+    cells = Counter(term.key[1] for term in shifted)
+    sizes = {id(term): term.size for term in terms if term.levels}
+    sizes |= {id(term): 0 for term in shifted if cells[term.key[1]] > 1}
     return tuple(sorted(terms, key=lambda term: (term.lines > 0, sizes.get(id(term), 0))))

@@ -6,8 +6,7 @@ nodes at zero. A monomial is shifted only where all its lower powers are in the 
 nothing changes but the basis.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import reduce
 from itertools import product
 
@@ -17,67 +16,28 @@ from priorfit.core.arrays import Floats, Indices
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.basis import Basis
 from priorfit.design.syntax import Variable
+from priorfit.design.terms.base import Term
 from priorfit.design.terms.monomial import Key, Monomial
 
 CONSTANT: Key = frozenset(), frozenset()
+_ONES = -1  # stands for the constant among the terms' places
 
 
-@dataclass(frozen=True)
 class Shifts:
-    monomials: Mapping[int, Monomial]  # by their places among a layout's terms
-    starts: Sequence[int]  # each term's first column
+    """Terms go by their places in a layout, in which they have these `starts`."""
 
-    @cached_property
-    def parents(self) -> dict[int, list[int | None]]:
-        """For each monomial that can be shifted, its divisors, of which None is the constant.
-
-        They are in lexical order of their powers.
-        """
-        if not any(term.powers for term in self.monomials.values()):
-            return {}
-        variables = {name: None for term in self.monomials.values() for name in term.variables}
-        # The powers are the digits of one number. In an odd base such numbers hash well.
-        base = 1 + 2 * max((term.degree for term in self.monomials.values()), default=0)
-        units = {name: base**digit for digit, name in enumerate(variables)}
-        places: dict[tuple[frozenset[Variable], int], int | None] = {(frozenset(), 0): None}
-        for at, term in self.monomials.items():
-            places[term.key[1], sum(units[name] * high for name, high in term.powers)] = at
-
-        def divisors(term: Monomial) -> list[int | None]:
-            steps = [range(0, units[name] * (high + 1), units[name]) for name, high in term.powers]
-            found, categories = [], term.key[1]
-            for number in map(sum, product(*steps)):
-                at = places.get((categories, number), -1)
-                lower = self.monomials.get(at, term) if categories and at is not None else term
-                if at == -1 or not (lower is term or _covers(lower, term)):
-                    return []
-                found.append(at)
-            return found[:-1]
-
-        return {at: found for at, term in self.monomials.items() if (found := divisors(term))}
-
-    @cached_property
-    def terms(self) -> dict[int, Monomial]:
-        """The monomials that expand into others, and those others."""
-        families = ({at, *found} for at, found in self.parents.items() if found != [None])
-        coupled = set[int | None]().union(*families)
-        return {at: term for at, term in self.monomials.items() if at in coupled}
-
-    @cached_property
-    def variables(self) -> dict[Variable, int]:
-        """Each with its row of the nodes."""
-        found = {variable: None for term in self.terms.values() for variable in term.variables}
-        return {variable: row for row, variable in enumerate(found)}
-
-    @cached_property
-    def coupled(self) -> Indices:
-        spans = [range(self.starts[at], self.starts[at + 1]) for at in self.terms]
-        return np.array([column for span in spans for column in span], dtype=np.intp)
-
-    @cached_property
-    def degree(self) -> int:
-        """The highest power of a shifted variable."""
-        return max((high for term in self.terms.values() for high in term.factors), default=0)
+    def __init__(self, terms: Sequence[Term], starts: Sequence[int]) -> None:
+        self.monomials = {at: term for at, term in enumerate(terms) if isinstance(term, Monomial)}
+        self._starts, divisors = starts, _divisors(self.monomials)
+        linked = {one for at, found in divisors.items() if found != [_ONES] for one in (at, *found)}
+        self._divisors = {at: found for at, found in divisors.items() if at in linked}
+        # Those that expand into others, and those others.
+        self.terms = {at: term for at, term in self.monomials.items() if at in linked}
+        columns = [column for at in self.terms for column in range(starts[at], starts[at + 1])]
+        self.coupled = np.array(columns, np.intp)
+        variables = {variable: None for term in self.terms.values() for variable in term.variables}
+        self.variables = {variable: row for row, variable in enumerate(variables)}  # of the nodes
+        self.degree = max((max(term.factors) for term in self.terms.values()), default=0)
 
     def nodes_of(self, at: int, nodes: Floats) -> list[Floats]:
         """A term's own, for each of its powers."""
@@ -88,14 +48,14 @@ class Shifts:
 
     def basis(self, source: Floats, target: Floats, center: Floats) -> Basis:
         """From powers on some nodes to powers on others, and with `center` taken off."""
-        lift = np.zeros(self.starts[-1], center.dtype)
+        lift = np.zeros(self._starts[-1], center.dtype)
         lift[1 : 1 + len(center)] = -center
         if not self.terms:
             return Basis(lift)
         conversions = dict(zip(self.variables, _conversion(source, target), strict=True))
         shares = []
-        for at in self._shifted:
-            own = (conversions[name][: high + 1, high] for name, high in self.monomials[at].powers)
+        for at in self._divisors:
+            own = (conversions[name][: high + 1, high] for name, high in self.terms[at].powers)
             shares.append(reduce(np.multiply.outer, own).ravel()[:-1])
         columns, lowers, signs, divisors = self._expansions
         block = np.zeros((1 + len(self.coupled), len(self.coupled)), center.dtype)
@@ -112,38 +72,56 @@ class Shifts:
         return list(map(np.flatnonzero, divides[:, :-1]))
 
     @cached_property
-    def _shifted(self) -> list[int]:
-        return [at for at in self.terms if at in self.parents]
-
-    @cached_property
     def _expansions(self) -> Indices:
         """A shifted column, one that it expands into, the sign, and a count of the divisors.
 
         Columns go by their places among the coupled ones, and the constant is at −1.
         """
-        pairs = ((at, parent) for at in self._shifted for parent in self.parents[at])
-        entries: list[tuple[int, int, int, int]] = []
-        for count, (at, parent) in enumerate(pairs):
-            term, first = self.terms[at], 0 if parent is None else self.starts[parent]
-            if parent is None or not term.categories:
-                entries.append((self.starts[at], first, 1, count))
+        pairs = ((at, lower) for at, found in self._divisors.items() for lower in found)
+        entries: list[int] = []
+        for count, (at, lower) in enumerate(pairs):
+            term, first = self.terms[at], 0 if lower == _ONES else self._starts[lower]
+            if not term.categories:
+                entries += self._starts[at], first, 1, count
                 continue
-            levels = self.terms[parent].cells
-            for column, place in enumerate(levels.find([*term.cells]), self.starts[at]):
-                if place < len(levels):
-                    entries.append((column, first + place, 1, count))
-                else:  # a baseline is the ones less the other levels
-                    entries.append((column, 0, 1, count))
-                    entries += [(column, first + other, -1, count) for other in range(place)]
+            levels = self.terms[lower].cells
+            for column, place in enumerate(levels.find([*term.cells]), self._starts[at]):
+                is_base = place == len(levels)  # which is the ones less the other levels
+                entries += column, 0 if is_base else first + place, 1, count
+                for other in range(place) if is_base else ():
+                    entries += column, first + other, -1, count
         found = np.array(entries, np.intp).reshape(-1, 4).T  # a model of no rows may have no cells
         found[:2] = self.coupled.searchsorted(found[:2], "right") - 1
         return found
 
 
+def _divisors(terms: dict[int, Monomial]) -> dict[int, list[int]]:
+    """Of each monomial that can be shifted, in lexical order of their powers."""
+    variables = {name: None for term in terms.values() for name in term.variables}
+    # The powers are the digits of one number. In an odd base such numbers hash well.
+    base = 1 + 2 * max((term.degree for term in terms.values()), default=0)
+    units = {name: base**digit for digit, name in enumerate(variables)}
+    places = {(frozenset[Variable](), 0): _ONES}
+    for at, term in terms.items():
+        places[term.key[1], sum(units[name] * high for name, high in term.powers)] = at
+
+    def divisors(term: Monomial) -> list[int]:
+        steps = [range(0, units[name] * (high + 1), units[name]) for name, high in term.powers]
+        found, categories = [], term.key[1]
+        for number in map(sum, product(*steps)):
+            at = places.get((categories, number))
+            if at is None or (categories and not _covers(terms[at], term)):
+                return []
+            found.append(at)
+        return found[:-1]
+
+    return {at: found for at, term in terms.items() if not term.raw and (found := divisors(term))}
+
+
 def _covers(lower: Monomial, term: Monomial) -> bool:
     """Whether a divisor's columns span each of a term's cells."""
     pairs = zip(lower.baselines, term.baselines, strict=True)
-    aligned = lower.categories == term.categories and lower.omitted is None
+    aligned = lower.categories == term.categories and (lower.omitted is None or lower is term)
     implied = term.flat and len(term.categories) == 1 and not lower.powers
     return aligned and (implied or all(theirs in (None, own) for theirs, own in pairs))
 

@@ -4,6 +4,7 @@ The rows cannot tell a shift of all the levels from one of the intercept. Left i
 hide every difference between levels. No prediction changes.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.priors.penalty import Priors
 from priorfit.design.layout import Layout
 from priorfit.design.shifts import CONSTANT
+from priorfit.design.terms.group import Group
 from priorfit.design.terms.monomial import Monomial
 
 MOST_CELLS = 50  # of an interaction between categories; more of them are like pooled groups
@@ -68,14 +70,14 @@ class Recentring:
 
 def recentring(layout: Layout, priors: Priors) -> Recentring:
     found = layout.shifts.monomials
-    if not any(term.categories for term in found.values()):
+    if not layout.lines:
         return Recentring(())
     whole = {
         term.key: (term, layout.spans[at])
         for at, term in found.items()
         if priors.unstated[layout.spans[at]].all() and not (any(term.baselines) or term.omitted)
     }
-    steps = []
+    steps = list(_of_groups(layout, priors))
     for term, span in sorted(whole.values(), key=lambda pair: -len(pair[0].categories)):
         powers, categories = term.key
         if not priors.evidence[span].all() or (len(categories) > 1 and term.size > MOST_CELLS):
@@ -90,6 +92,18 @@ def recentring(layout: Layout, priors: Priors) -> Recentring:
                 parent, above = whole[key]
                 steps.append(Averaging(span, above, _places_in(parent, term)))
     return Recentring(tuple(steps))
+
+
+def _of_groups(layout: Layout, priors: Priors) -> Iterator[Averaging]:
+    """Those that stand for a plain category and its slopes."""
+    for term, span in zip(layout.terms, layout.spans, strict=True):
+        if isinstance(term, Group) and term.yields:
+            dense = (pair for pair in layout.shifts.monomials.items() if not pair[1].categories)
+            columns = {one.variable: layout.starts[at] for at, one in dense}
+            for effect, parent in enumerate([0, *map(columns.get, term.variables)]):
+                if parent is not None and priors.unstated[parent]:
+                    levels = slice(span.start + effect, span.stop, term.width)
+                    yield Averaging(levels, slice(parent, parent + 1), np.zeros(term.levels, int))
 
 
 def _places_in(parent: Monomial, term: Monomial) -> Indices:

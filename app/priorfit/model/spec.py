@@ -12,7 +12,7 @@ from priorfit.core.arrays import Indices
 from priorfit.core.lazy import cached_property
 from priorfit.core.priors.blocks import Block, Levels
 from priorfit.core.priors.penalty import Priors
-from priorfit.core.priors.stated import BasePrior, Flat, Normal
+from priorfit.core.priors.stated import Adaptive, BasePrior, Flat, Normal
 from priorfit.design.layout import Layout
 from priorfit.design.syntax import Variable
 from priorfit.design.terms import Term
@@ -63,6 +63,11 @@ class StatedPriors:
 
     def is_flat(self, term: Term) -> bool:
         return [self.prior, *self.priors.values()][self.of_term(term) - _DEFAULT].simplest().flat
+
+    def is_tuned(self, term: Term) -> bool:
+        """Whether all its columns have the default, and that is a normal prior with no options."""
+        is_named = self.of_term(term) != _DEFAULT or any("[" in name for name in self.priors)
+        return not is_named and self.prior in (Adaptive(), Normal())
 
     def are_proper_and_stated(self, layout: Layout) -> bool:
         """Whether the priors make a model by themselves, with nothing left to the rows."""

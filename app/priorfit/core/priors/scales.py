@@ -62,7 +62,8 @@ class Scales:
             variances[block.columns] = block.variances
             if block.width > 1:
                 square = (noise if block.scale else tuned_at) * block.precision
-                joint.append(LevelSquares(block.columns, square))
+                widening = 1 if self.factors is None else self.factors[block.columns[0, 0]]
+                joint.append(LevelSquares(block.columns, square / widening))
         if self.factors is not None:
             variances *= self.factors
         strengths = priors.strengths(noise, variances * (noise / tuned_at), searched)

@@ -24,7 +24,8 @@ def loosening(found: Solution) -> Floats | None:
     for block in found.scales.blocks:
         if block.yields:
             widening = max(confounding(found, block)[1].max(initial=0) / BIAS_LEFT, 1)
-            factors[block.columns[:, 0]] = np.maximum(_outlying(found, block), widening)
+            outlying = _outlying(found, block)[:, None] if block.width == 1 else 1
+            factors[block.columns] = np.maximum(outlying, widening)
     # Whole powers of two stay the same while Newton's method closes in.
     return 2 ** np.log2(factors).round() if factors.max() > 1 else None
 

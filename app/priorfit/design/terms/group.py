@@ -13,6 +13,7 @@ from priorfit.design.inputs import Inputs
 from priorfit.design.syntax import Special
 from priorfit.design.terms.base import Line, Term, literal
 from priorfit.design.terms.cells import NO_CELLS
+from priorfit.design.terms.monomial import Monomial
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Group(Term):
 
     intercept: bool
     independent: bool  # the effects are not correlated
+    yields: bool = False  # as a plain category's prior does; see `Block`
 
     kind = "group"
     heads = "|", "||"
@@ -31,6 +33,14 @@ class Group(Term):
         spellings = tuple(dict.fromkeys([written, written.replace("(1 + ", "(")]))
         asked = call.numbers, call.labels, call.intercept, call.head == "||"
         return cls(place, spellings, *asked, cells=NO_CELLS).grown(inputs)
+
+    @classmethod
+    def in_place_of(cls, levels: Monomial, slopes: list[Monomial]) -> Self:
+        """A plain category, and its products with some powers."""
+        variables = tuple(term.variable for term in slopes)
+        name = str(Special("|", variables, levels.categories, intercept=True))
+        read = variables, levels.categories
+        return cls(levels.place, (name,), *read, True, False, True, cells=levels.cells)
 
     def basis(self, numbers: list[Any], nodes: list[Floats]) -> Iterable[Line]:
         return enumerate([1.0] * self.intercept + numbers)
@@ -58,4 +68,4 @@ class Group(Term):
         columns = np.arange(self.size).reshape(-1, self.width)
         if self.width == 1:
             return [Levels(columns)]
-        return [CorrelatedLevels(columns, independent=self.independent)]
+        return [CorrelatedLevels(columns, independent=self.independent, yields=self.yields)]

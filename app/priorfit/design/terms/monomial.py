@@ -4,6 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -27,6 +28,7 @@ class Monomial(Term):
     baselines: tuple[str | None, ...] = ()  # for each category, a level that has no column
     omitted: Cell | None = None  # a single cell that has no column
     flat: bool = False  # it is categorical, and its prior is flat
+    raw: bool = False  # its powers are never shifted
 
     kind = "monomial"
 
@@ -41,6 +43,13 @@ class Monomial(Term):
     @cached_property
     def key(self) -> Key:
         return frozenset(self.powers), frozenset(self.categories)
+
+    @property
+    def variable(self) -> Variable:
+        """Its powers' product, as arithmetic."""
+        powers = [v if high == 1 else Variable("^", (v, float(high))) for v, high in self.powers]
+        whole = reduce(lambda left, right: Variable("*", (left, right)), powers)
+        return whole if whole in self.variables else Variable("I", (whole,))
 
     def basis(self, numbers: list[Any], nodes: list[Floats]) -> Iterable[Line]:
         """A variable's power is the product of its distances from its own nodes."""

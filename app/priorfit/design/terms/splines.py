@@ -147,7 +147,7 @@ class Splines:
 
     @cached_property
     def _breaks(self) -> Floats:
-        return self._scaled(np.array(self.knots[DEGREE:-DEGREE]))
+        return np.asarray(self._scaled(np.array(self.knots[DEGREE:-DEGREE])))
 
     @cached_property
     def _spline(self) -> "BSpline":

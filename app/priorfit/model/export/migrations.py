@@ -53,7 +53,8 @@ def _variable(column: str, log: bool) -> str:
 def _monomial(part: Content) -> Content:
     variables = [_variable(*name) for name, power in part["pieces"] if power]
     categories = [_variable(*name) for name, power in part["pieces"] if not power]
-    learnt = part | {"reads": [variables, categories], "factors": [n for _, n in part["pieces"]]}
+    factors = [power for _, power in part["pieces"]]
+    learnt = part | {"reads": [variables, categories], "factors": factors, "raw": False}
     named = {"kind": "monomial", "place": part["place"], "spellings": part["term"]}
     return named | {"cells": Cells.of(part["cells"]).text.decode(), "learnt": learnt}
 

@@ -92,7 +92,7 @@ def _groups(layout: Layout, fit: Fit) -> Iterator[Caveat]:
                 f"{name} has as many effects as there are rows, so its variance and the noise "
                 "cannot be told apart. Add rows to the groups, state `noise_sd`, or drop the term.",
             )
-        elif biased := layout.names_of(confounding(solution, block)[0]):
+        elif not block.yields and (biased := layout.names_of(confounding(solution, block)[0])):
             yield caveat(
                 "confounded_groups",
                 f"The groups of {name} differ in {listed(biased)} and in their effects together, "

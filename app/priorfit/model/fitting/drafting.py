@@ -155,7 +155,8 @@ class Drafter:
         return Draft.of(spec, batch, placed, self.family)
 
     def _layout(self, proposal: Proposal) -> Layout:
-        return lay_out(proposal.outline, self.textual, self.batch.inputs, proposal.stated.is_flat)
+        outline, stated = proposal.outline, proposal.stated
+        return lay_out(outline, self.textual, self.batch.inputs, stated.is_flat, stated.is_tuned)
 
     def _check_outcomes(self) -> None:
         """One class has no best intercept, and tunes no prior."""

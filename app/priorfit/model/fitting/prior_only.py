@@ -48,7 +48,7 @@ def from_priors(kinds: Mapping[str, str], options: FitOptions, limits: Limits) -
     if outline.open_degrees or any(call.head.isalpha() for call in outline.specials.values()):
         raise refusal
     no_labels = replace(inputs, labels=dict.fromkeys(inputs.labels, Labels((), np.zeros(0, int))))
-    layout = lay_out(outline, drafter.textual, no_labels, stated.is_flat)
+    layout = lay_out(outline, drafter.textual, no_labels, stated.is_flat, stated.is_tuned)
     forms = [prior.form() for prior in stated.in_use(layout)]
     unknown_noise = drafter.family.has_scale and options.noise_sd is None
     needs_rows = any(f.standardized or f.l0 or (f.stated and unknown_noise) for f in forms)
