@@ -15,9 +15,12 @@ from scipy import sparse
 
 from priorfit.errors import InvalidInput
 from priorfit.limits import DEFAULT_LIMITS, Limits
+from priorfit.tables.arrow_columns import joined_columns
+from priorfit.tables.columns import Numbers
 from priorfit.tables.labels import canonical_label, sort_labels
 from priorfit.tables.objects import ShortTable
 from priorfit.tables.read import from_python, from_query, read_json, read_table
+from priorfit.tables.table import Table
 
 
 def column(values):
@@ -135,6 +138,7 @@ def test_kinds(values, kind):
         ([1, float("inf")], "not_finite", 2),
         (["a", b"b"], "bad_cell", 2),
         (["a", "\ud800"], "bad_cell", 2),
+        (np.array(["a", "\ud800"]), "bad_cell", 2),
     ],
 )
 def test_doubtful_columns_name_the_cell(refusal, values, code, row):
@@ -189,6 +193,23 @@ def test_a_pandas_period_is_its_start(freq):
     periods = pd.Series([*pd.period_range("2023-11-05", periods=3, freq=freq), pd.NaT])
     starts = (periods.dt.start_time - pd.Timestamp(0)) / pd.Timedelta(days=1)
     np.testing.assert_allclose(column(periods).times("a").instant, starts, rtol=1e-15)
+
+
+@pytest.mark.parametrize("gap", [None, "NA", "?"])
+def test_digits_under_a_date_s_name_are_dates_in_every_format(gap):
+    cells = ["20240131", "20240201", gap]
+    csv = io.StringIO("date,y\n" + "".join(f"{cell or ''},1\n" for cell in cells))
+    parquet = io.BytesIO(pd.DataFrame({"date": cells}).to_parquet())
+    for data in {"date": cells}, {"date": np.array(cells[:2])}, csv, parquet:
+        table = from_python(data)
+        assert table.kind("date") == "date"
+        assert table.times("date").instant[:2].tolist() == [19753, 19754]
+
+
+def test_joined_parts_keep_their_labels():
+    for first, label in (np.array([True]), "true"), (np.array([2**53 + 1]), str(2**53 + 1)):
+        joined = joined_columns([Numbers(first), Numbers(np.array([np.nan]))])
+        assert labels(Table(2, {"a": joined}, None)) == [label, None]
 
 
 def test_c_takes_any_cells_as_labels():

@@ -96,6 +96,13 @@ def test_errors_count_the_rows_as_sent(refusal):
     assert "row 5 (line 6" in error.detail
 
 
+@pytest.mark.parametrize("row", [2, 4])
+def test_a_cell_that_is_no_value_keeps_its_row(refusal, row):
+    data = {"shop": ["Total", "a", "b", "c"], "ads": [6, 1, 2, 3], "y": [9, 2, 3, 4], "z": [1] * 4}
+    data["z"][row - 1] = [1]
+    assert refusal(from_python, data).errors[0]["row"] == row
+
+
 def as_categories(text):
     return as_frame(text).astype({"shop": "category"})
 

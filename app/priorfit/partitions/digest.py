@@ -22,8 +22,9 @@ from priorfit.model.batch import Batch, Wanted, read_batch
 from priorfit.model.spec import Target
 from priorfit.partitions.sources import Part
 from priorfit.tables.arrow_columns import joined_columns
-from priorfit.tables.columns import NOT_FLAT, BadCells, Column
+from priorfit.tables.columns import NOT_FLAT, Column
 from priorfit.tables.conventions import Conventions
+from priorfit.tables.spelling import BadCells
 from priorfit.tables.table import Table
 
 SPELLINGS_SEEN = 100  # of a column of text, before it is known what the column holds

@@ -1,32 +1,23 @@
 """A column as it arrived, before any cell is interpreted."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from priorfit.core.arrays import Indices, Mask
 from priorfit.tables.dates import Times
-from priorfit.tables.labels import Codes, Labels, canonical_label, compact, recode
+from priorfit.tables.labels import Codes, canonical_label, compact
+from priorfit.tables.spelling import BadCells, FileMark
 
 Kind = Literal["number", "label", "date", "identifier"]
-# What the rest of a file says about its decimal mark. "?": semicolons, and no decimal to go by.
-FileMark = Literal[".", ",", "?"]
 Floats = NDArray[np.float64]
 
 # Whole numbers in a range this narrow are told apart by counting, which beats sorting.
 _COUNTABLE_SPAN = 1 << 16
-
-
-class BadCells(Exception):
-    """Raised by a column, which knows its rows but not its name. The table completes it."""
-
-    def __init__(self, code: str, indices: ArrayLike, detail: str) -> None:
-        super().__init__(code, indices, detail)
-        self.code, self.indices, self.detail = code, indices, detail
 
 
 class Spellings(NamedTuple):
@@ -34,25 +25,31 @@ class Spellings(NamedTuple):
 
     cells: list[str]
     codes: Codes
-    mark: FileMark = "."
     counts: Indices | None = None
-    categorical: bool = False  # its type says that it holds categories
 
 
+@dataclass
 class Column(ABC):
     """Any column can be read by its spellings. Most have a quicker way too."""
 
-    __slots__ = ()
+    values: Any
+    mark: FileMark = "."
+    categorical: bool = False  # its type says that it holds categories
+    written: Callable[[], "Column"] | None = None  # its text, if its reader converted any cells
 
     @abstractmethod
     def spellings(self) -> Spellings: ...
 
-    @abstractmethod
     def cells(self) -> Any:
         """The column uninterpreted, in a form that Arrow can write."""
+        return self.values
 
-    @abstractmethod
-    def take(self, rows: Indices) -> "Column": ...
+    def take(self, rows: Indices) -> "Column":
+        written = self.written and (lambda: self.as_written().take(rows))
+        return replace(self, values=self.values.take(rows), written=written)
+
+    def as_written(self) -> "Column":
+        return self.written() if self.written else self
 
     def blanks(self) -> Mask | None:
         """Its empty cells, unless its type is one of numbers."""
@@ -70,20 +67,13 @@ class Column(ABC):
         """Whether plain numbers may be labels all the same, as 02134 is."""
         return False
 
-    def as_written(self) -> "Column":
-        """With the text of any cells that the reader took for missing."""
-        return self
-
     def times(self) -> Times | None:
         """Its values, if all are plainly times."""
         return None
 
 
-@dataclass(slots=True)
 class Strings(Column):
-    """A few cells of text, read without Arrow."""
-
-    values: list[str]
+    """A few cells of text in a list, read without Arrow."""
 
     def spellings(self) -> Spellings:
         places: dict[str, int] = {}
@@ -100,7 +90,7 @@ class Strings(Column):
         return np.array([not cell.strip() for cell in self.values])
 
     def shortlist(self, stems: Sequence[str]) -> list[str]:
-        return self.values
+        return list(self.values)
 
 
 class QueryText(Strings):
@@ -109,49 +99,37 @@ class QueryText(Strings):
     def plain(self) -> None:
         if listed := [row for row, cell in enumerate(self.values) if "," in cell]:
             detail = "a comma is unclear here. Write a decimal point, or repeat the name for a row."
-            raise BadCells("ambiguous_number", listed, detail)
+            raise BadCells("ambiguous_number", detail, rows=listed)
 
 
-@dataclass(slots=True)
 class Numbers(Column):
     """Floats, integers or booleans in their own type, so that long IDs stay exact as labels."""
 
-    values: NDArray[Any]
-
     def plain(self) -> Floats:
-        return self.values.astype(np.float64, copy=False)
+        return np.asarray(self.values, np.float64)
 
     def spellings(self) -> Spellings:
         distinct, codes = _factorize(self.values)
-        cells = ["" if value != value else canonical_label(value) for value in distinct]
-        return Spellings(cells, codes)
+        return Spellings(["" if x != x else canonical_label(x) for x in distinct], codes)
 
-    def labels(self) -> Labels:
-        return recode(*self.spellings()[:2])
-
-    def cells(self) -> NDArray[Any]:
+    def cells(self) -> Any:
         writable = self.values.dtype.isnative and self.values.itemsize <= 8
         return self.values if writable else self.plain()
 
-    def take(self, rows: Indices) -> Column:
-        return Numbers(self.values[rows])
 
-
-@dataclass(slots=True)
 class Unusable(Column):
-    """A column that is an error only if the model asks for it."""
+    """A column that is an error only if the model asks for it. Its values are the rows at fault."""
 
-    code: str
-    detail: str
-    indices: tuple[int, ...] = ()
+    def __init__(self, code: str, detail: str, rows: Sequence[int] = ()) -> None:
+        self.code, self.detail, self.values = code, detail, rows
 
     def spellings(self) -> NoReturn:
-        raise BadCells(self.code, self.indices, self.detail)
+        raise BadCells(self.code, self.detail, rows=self.values)
 
-    plain = cells = spellings
+    cells = spellings
 
     def take(self, rows: Indices) -> Column:
-        return self
+        return Unusable(self.code, self.detail, np.flatnonzero(np.isin(rows, self.values)).tolist())
 
 
 TWINS = Unusable("duplicate_column", "two columns have this name. Rename or remove one of them.")

@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import numpy as np
 from numpy.typing import NDArray
 
-from priorfit.tables.spelling import BadSpelling, excerpt
+from priorfit.tables.spelling import BadCells, excerpt
 
 Order = Literal["dmy", "mdy"]
 
@@ -112,17 +112,16 @@ def is_day(text: str) -> bool:
 
 
 def read_times(
-    cells: Sequence[str], stamps: Sequence[Stamp | None], order: Order | None, zone: str | None
+    cells: Sequence[str], stamps: dict[str, Stamp], order: Order | None, zone: str | None
 ) -> Times:
     """The times in these cells, of which the empty ones are missing.
 
     `order` and `zone` are for cells that leave them open. Without them the other cells decide.
     """
-    written = {cell: stamp for cell, stamp in zip(cells, stamps, strict=True) if stamp}
-    order = order or _proven_order(written)
-    zones = {stamp.zone for stamp in written.values()} - {None}
+    order = order or _proven_order(stamps)
+    zones = {stamp.zone for stamp in stamps.values()} - {None}
     own_zone = SEVERAL_ZONES if len(zones) > 1 else next(iter(zones), None)
-    days = [_days(cell, written.get(cell), order, zone or own_zone or UTC) for cell in cells]
+    days = [_days(cell, stamps.get(cell), order, zone or own_zone or UTC) for cell in cells]
     both = np.array(days).reshape(-1, 2)
     return Times(both[:, 0], both[:, 1], order, own_zone)
 
@@ -145,7 +144,7 @@ def refuse_days_without_years(cells: Sequence[str]) -> None:
     is_sparse = np.ptp(months) > 3 * len(months)  # less than one a quarter
     if is_sparse or np.ptp(days) < np.ptp(months) or len({month // 12 for month in months}) > 30:
         detail = f"{excerpt(cells[0])} could be a month or a day. Write the year with four digits."
-        raise BadSpelling("ambiguous_date", cells[0], detail)
+        raise BadCells("ambiguous_date", detail, cells[:1])
 
 
 def spell_time(days: float) -> str:
@@ -199,8 +198,8 @@ def _zone(name: str) -> datetime.tzinfo | None:
         return None
 
 
-def _proven_order(written: dict[str, Stamp]) -> Order | None:
-    undecided = {cell: stamp for cell, stamp in written.items() if stamp.dmy != stamp.mdy}
+def _proven_order(stamps: dict[str, Stamp]) -> Order | None:
+    undecided = {cell: stamp for cell, stamp in stamps.items() if stamp.dmy != stamp.mdy}
     for stamp in undecided.values():
         if not (stamp.dmy and stamp.mdy):
             return "dmy" if stamp.dmy else "mdy"
@@ -210,7 +209,7 @@ def _proven_order(written: dict[str, Stamp]) -> Order | None:
                 f"{excerpt(cell)} could have the day or the month first. "
                 'Set `date_order` to "dmy" or "mdy", or write dates as 2024-01-31.'
             )
-            raise BadSpelling("ambiguous_date", cell, detail)
+            raise BadCells("ambiguous_date", detail, [cell])
     return "dmy" if undecided else None
 
 
@@ -222,19 +221,19 @@ def _days(cell: str, stamp: Stamp | None, order: Order | None, zone: str) -> tup
             f"{excerpt(cell)} is not a date. Write it as 2024-01-31 or 2024-01-31 09:30, "
             "or leave the cell empty if it is missing."
         )
-        raise BadSpelling("not_a_date", cell, detail)
+        raise BadCells("not_a_date", detail, [cell])
     if (clock := stamp.mdy if order == "mdy" else stamp.dmy) is None:
         detail = (
             f"{excerpt(cell)} is no date in the order {order}, which this column has. "
             "Write all dates one way, or set `date_order` for this table."
         )
-        raise BadSpelling("ambiguous_date", cell, detail)
+        raise BadCells("ambiguous_date", detail, [cell])
     wall = instant = (clock - _EPOCH) // _MICROSECOND
     if (name := stamp.zone or zone) != UTC:
         rules = None if name == SEVERAL_ZONES else _zone(name)
         if rules is None:
             cause = "names an unclear zone" if stamp.zone else "has no zone, and others differ"
             detail = f"{excerpt(cell)} {cause}. Give its offset, as in 2024-01-31 09:30+01:00."
-            raise BadSpelling("ambiguous_date", cell, detail)
+            raise BadCells("ambiguous_date", detail, [cell])
         instant -= (rules.utcoffset(clock) or datetime.timedelta()) // _MICROSECOND
     return instant / MICROSECONDS_A_DAY, wall / MICROSECONDS_A_DAY

@@ -1,7 +1,7 @@
 """Tables from Python objects: dicts, records, NumPy arrays and data frames."""
 
 import datetime
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import lru_cache
@@ -31,34 +31,21 @@ _SHAPES = 'Send columns, {"a": [1, 2], "y": [3, 4]}, or rows, [{"a": 1, "y": 3},
 class MatrixTable(Table):
     """Columns that lie side by side in one array, which a fit can then use without a copy.
 
-    A source is a place in the array, in order, or for the `others` what `open_other` takes.
+    A source is a place in the array, in order, or for the `others` a column.
     """
 
-    def __init__(
-        self,
-        X: NDArray[Any],
-        sources: Mapping[str, Any],
-        others: Iterable[str],
-        open_other: Callable[[Any], Column],
-    ) -> None:
-        def open_column(source: Any) -> Column:
-            return Numbers(X[:, source]) if isinstance(source, int) else open_other(source)
-
-        self._X = X
-        self._others = frozenset(others)
-        super().__init__(len(X), sources, open_column)
+    def __init__(self, X: NDArray[Any], sources: Mapping[str, Any], others: Iterable[str]) -> None:
+        super().__init__(len(X), sources, lambda place: Numbers(X[:, place]))
+        self._X, self._others = X, frozenset(others)
 
     def _block(self, names: Sequence[str]) -> Floats | None:
         start = self._sources.get(names[0]) if names else None
         if not isinstance(start, int) or not self._others.isdisjoint(names):
             return None
-        first = self.names.index(names[0])
-        stop = start + len(names)
+        first, stop = self.names.index(names[0]), start + len(names)
+        in_order = self.names[first : first + len(names)] == tuple(names)
         # A column that was named twice leaves a gap among the places.
-        if (
-            self.names[first : first + len(names)] != tuple(names)
-            or self._sources[names[-1]] != stop - 1
-        ):
+        if not in_order or self._sources[names[-1]] != stop - 1:
             return None
         X = self._X[:, start:stop]
         return np.asarray(X, np.float64, order="K" if X.flags.forc else "C")
@@ -96,28 +83,28 @@ def from_data(data: Any, limits: Limits) -> Table:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return from_columns([(name, data[name]) for name in data.dtype.names], limits)
     if isinstance(data, list | tuple):
-        names = record_names(data, 0)
-        check_size(len(data), len(names), limits)
-        return from_columns([(name, [row.get(name) for row in data]) for name in names], limits)
+        return from_columns(record_columns(data, limits), limits)
     raise bad_table("/data", f"A {type(data).__name__} is not a table. {_SHAPES}")
 
 
 def from_matrix(X: Any, y: Any, limits: Limits) -> Table:
     """Features by position, named x0, x1, ..; a data frame keeps its own names."""
-    target = [] if y is None else [("y", _flat(y))]
+    if y is None and type(X) is list and len(X) == 1 and type(X[0]) is list and X[0]:
+        check_size(1, width := len(X[0]), limits)  # One prediction has no time for the rest.
+        cells = dict(zip(feature_places(width), zip(X[0]), strict=True))
+        return ShortTable(1, cells, column).by_position()
+    if getattr(y, "shape", ())[1:] == (1,):
+        y = _frame_columns(y)[0][1] if _is_frame(y) else y.reshape(-1)
+    target = [] if y is None else [("y", y)]
     if _is_frame(X):
         return from_columns(_frame_columns(X) + target, limits)
-    return _from_rows(X, target, limits).by_position()
-
-
-def _from_rows(X: Any, target: list[tuple[str, Any]], limits: Limits) -> Table:
     if isinstance(X, list | tuple):
-        if len(X) == 1 and type(X[0]) is list and X[0] and not target:  # one prediction
-            check_size(1, len(X[0]), limits)
-            return ShortTable(
-                1, dict(zip(feature_places(len(X[0])), zip(X[0]), strict=True)), column
-            )
-        return from_columns(_matrix_columns(X) + target, limits)
+        columns = matrix_columns(X, limits) if X and _is_sequence(X[0]) else [("x0", X)]
+        return from_columns(columns + target, limits).by_position()
+    return _from_array(X, dict(target), limits).by_position()
+
+
+def _from_array(X: Any, target: dict[str, Any], limits: Limits) -> Table:
     if hasattr(X, "toarray"):
         check_size(X.shape[0], X.shape[-1], limits)
         X = X.toarray()
@@ -126,10 +113,11 @@ def _from_rows(X: Any, target: list[tuple[str, Any]], limits: Limits) -> Table:
         raise bad_table("/X", "X must be an array of rows by columns, or one flat column.")
     X = X[:, None] if X.ndim == 1 else X
     check_size(len(X), X.shape[1] + len(target), limits)
+    places = feature_places(X.shape[1])
     if X.dtype.kind not in "biuf" or isinstance(X, np.ma.MaskedArray):
-        return from_columns([*zip(feature_places(X.shape[1]), X.T, strict=True), *target], limits)
-    common_length([("X", len(X)), *((name, _length(name, values)) for name, values in target)])
-    return MatrixTable(X, feature_places(X.shape[1]) | dict(target), dict(target), column)
+        return from_columns([*zip(places, X.T, strict=True), *target.items()], limits)
+    common_length([("X", len(X)), *((name, _length(name, y)) for name, y in target.items())])
+    return MatrixTable(X, places | {name: column(y) for name, y in target.items()}, target)
 
 
 def from_columns(columns: Sequence[tuple[Any, Any]], limits: Limits) -> Table:
@@ -148,60 +136,64 @@ def column(values: Any) -> Column:
     if isinstance(values, np.ma.MaskedArray):
         values = values.tolist()
     dtype = getattr(values, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+    kind = dtype.kind if isinstance(dtype, np.dtype) else "?"
+    if kind in "biuf":
         return Numbers(np.asarray(values))
-    if isinstance(dtype, np.dtype) and dtype.kind == "U" and len(values):
+    if kind == "U" and len(values):
         from priorfit.tables.arrow_columns import fixed_width_column
 
-        return fixed_width_column(values)
+        with suppress(UnicodeError):
+            return fixed_width_column(values)
     if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
         from priorfit.tables.arrow_columns import exported_column
 
-        if (exported := exported_column(values)) is not None:
+        if exported := exported_column(values):
             return exported
-    cells = pack(values.tolist() if isinstance(dtype, np.dtypes.ObjectDType) else list(values))
-    return cells if isinstance(cells, Unusable) else join([cells])
+    return packed(values.tolist() if kind == "O" else list(values))
 
 
-def pack(values: Sequence[Any]) -> Any:
-    """Python values as a NumPy array of numbers, an Arrow array of text, or `Unusable`."""
+def packed(values: Sequence[Any], rows_before: int = 0) -> Column:
+    """The column for Python values of any types."""
     types = set(map(type, values))
     if types == {bool}:
-        return np.array(values, bool)
+        return Numbers(np.array(values, bool))
     if types <= {float, int, NoneType, np.float64}:
         with suppress(OverflowError):
             numbers = np.array(values, np.float64)
             if int not in types or not (np.abs(numbers) >= EXACT_INTEGERS).any():
-                return numbers
-    from priorfit.tables.arrow_columns import text_array
+                return Numbers(numbers)
+    from priorfit.tables.arrow_columns import text_column
 
+    if types <= {str, NoneType}:
+        with suppress(UnicodeError):
+            return text_column(values)
+    texts: list[bytes | None] = []
     try:
-        return text_array(values if types <= {str, NoneType} else list(map(_as_text, values)))
+        texts.extend(map(_as_text, values))  # which keeps those before a fault
     except (TypeError, ValueError):
-        row = next((row for row, value in enumerate(values) if not _is_cell(value)), 0)
-        return Unusable("bad_cell", "this is not a number or text. Send one value a cell.", (row,))
+        detail = "this is not a number or text. Send one value a cell."
+        return Unusable("bad_cell", detail, [rows_before + len(texts)])
+    return text_column(texts)
 
 
-def join(parts: list[Any]) -> Column:
-    """One column from what `pack` made of its consecutive parts."""
-    if all(isinstance(part, np.ndarray) and part.dtype == parts[0].dtype for part in parts):
-        return Numbers(parts[0] if len(parts) == 1 else np.concatenate(parts or [[]]))
-    from priorfit.tables.arrow_columns import joined_text
-
-    return joined_text(parts)
-
-
-def record_names(rows: Sequence[Any], rows_before: int) -> list[Any]:
-    """Every name that some row has, in order of appearance."""
+def record_columns(
+    rows: Sequence[Any], limits: Limits, known: Collection[str] = (), rows_before: int = 0
+) -> list[tuple[Any, Any]]:
+    """The columns of rows that name their cells. Those before them had the `known` names."""
     if not all(issubclass(kind, Mapping) for kind in set(map(type, rows)) - {dict}):
         number = rows_before + 1 + [isinstance(row, Mapping) for row in rows].index(False)
         detail = f"Row {number} has no column names. {_SHAPES} Unnamed rows go in X."
         raise refusal("bad_table", detail, row=number)
-    return list(dict.fromkeys(chain.from_iterable(rows)))
+    names = dict.fromkeys(chain(known, chain.from_iterable(rows)))
+    check_size(rows_before + len(rows), len(names), limits)
+    return [(name, [row.get(name) for row in rows]) for name in names]
 
 
-def check_widths(rows: Sequence[Any], width: int, rows_before: int) -> None:
-    """Refuse a row of X that is not as long as the first."""
+def matrix_columns(
+    rows: Sequence[Any], limits: Limits, known: Collection[str] = (), rows_before: int = 0
+) -> list[tuple[Any, Any]]:
+    """The columns of rows of X, which must all be as long as the first."""
+    width = len(known if rows_before else rows[0])
     for number, row in enumerate(rows, rows_before + 1):
         if not _is_sequence(row) or len(row) != width:
             found = len(row) if _is_sequence(row) else 0
@@ -210,17 +202,12 @@ def check_widths(rows: Sequence[Any], width: int, rows_before: int) -> None:
                 "Give every row the same length, with null where a value is missing."
             )
             raise refusal("ragged_rows", detail, row=number, column=f"x{min(found, width)}")
+    check_size(rows_before + len(rows), width, limits)
+    return list(zip(feature_places(width), zip(*rows, strict=True), strict=True))
 
 
 def bad_table(pointer: str, detail: str) -> InvalidInput:
     return bad_option("bad_table", pointer, detail)
-
-
-def _matrix_columns(X: Sequence[Any]) -> list[tuple[Any, Any]]:
-    if not X or not _is_sequence(X[0]):
-        return [("x0", X)]
-    check_widths(X, len(X[0]), 0)
-    return list(zip(feature_places(len(X[0])), zip(*X, strict=True), strict=True))
 
 
 def _is_short_text(values: Any) -> bool:
@@ -253,13 +240,6 @@ def _named_index(frame: Any) -> list[tuple[Any, Any]]:
     ]
 
 
-def _flat(y: Any) -> Any:
-    """A target given as one column of a matrix or a frame."""
-    if getattr(y, "shape", ())[1:] == (1,):
-        return _frame_columns(y)[0][1] if _is_frame(y) else y.reshape(-1)
-    return y
-
-
 def _is_sequence(values: Any) -> bool:
     if isinstance(values, (list, tuple)):
         return True
@@ -278,19 +258,10 @@ def not_a_column(name: str) -> InvalidInput:
     return refusal("bad_table", detail, column=name[:100])
 
 
-def _as_text(value: Any) -> str | None:
-    if value is None or type(value).__name__ in ("NAType", "NaTType"):
+def _as_text(value: Any) -> bytes | None:
+    if value is None or (kind := type(value).__name__) in ("NAType", "NaTType"):
         return None
-    if isinstance(value, UUID) or type(value).__name__ in ("Period", "Interval"):
-        return str(value)
-    if not isinstance(value, _SCALARS) or isinstance(value, np.timedelta64):
+    is_cell = isinstance(value, (*_SCALARS, UUID)) or kind in ("Period", "Interval")
+    if not is_cell or kind == "timedelta64":
         raise TypeError
-    return None if value != value else str(value)
-
-
-def _is_cell(value: Any) -> bool:
-    try:
-        (_as_text(value) or "").encode()
-    except (TypeError, ValueError):
-        return False
-    return True
+    return None if value != value else str(value).encode()

@@ -13,13 +13,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from priorfit.errors import MAX_FAULTS, Fault, InvalidInput, TooLarge
 from priorfit.limits import Limits
-from priorfit.tables.columns import TWINS, BadCells, Column, Floats, Kind
+from priorfit.tables.columns import TWINS, Column, Floats, Kind
 from priorfit.tables.conventions import FRESH, Conventions
 from priorfit.tables.dates import UTC, Times, spell_time
 from priorfit.tables.interpretation import Interpretation, without_markers
 from priorfit.tables.labels import Labels, clean_text
 from priorfit.tables.names import in_other_case
-from priorfit.tables.spelling import excerpt, is_number
+from priorfit.tables.spelling import BadCells, excerpt, is_number, listed
 
 T = TypeVar("T")
 
@@ -179,7 +179,7 @@ class Table:
         for name in self.names:
             with suppress(InvalidInput):
                 if self.kind(name) == "number" and np.isnan(self.numbers(name)).any():
-                    markers |= self._ask(name, lambda read: read.text.markers())
+                    markers |= self._ask(name, Interpretation.markers)
         return markers
 
     def labels(self, name: str) -> Labels:
@@ -230,12 +230,14 @@ class Table:
         return names
 
     def _ask(self, name: str, question: Callable[[Interpretation], T]) -> T:
+        if (read := self._interpreted.get(name)) is None:
+            read = Interpretation(self.column(name), name, self.conventions)
+            self._interpreted[name] = read
         try:
-            if name not in self._interpreted:
-                self._interpreted[name] = Interpretation(self.column(name), name, self.conventions)
-            return question(self._interpreted[name])
+            return question(read)
         except BadCells as bad:
-            raise self.bad_cells(bad.code, name, bad.indices, bad.detail) from None
+            rows = read.rows_of(bad.texts) if bad.texts else bad.rows
+            raise self.bad_cells(bad.code, name, rows, bad.detail) from None
 
     def column(self, name: str) -> Column:
         if name not in self._sources:
@@ -266,9 +268,7 @@ class Table:
             return "It has no columns."
         if all(map(is_number, self.names)):
             return "Its first row holds numbers: add a header row that names the columns."
-        shown = ", ".join(map(excerpt, self.names[:MAX_FAULTS]))
-        hidden = len(self.names) - MAX_FAULTS
-        return f"Its columns are {shown}" + (f" and {hidden:,} more." if hidden > 0 else ".")
+        return f"Its columns are {listed(self.names, MAX_FAULTS)}."
 
 
 def refusal(code: str, detail: str, **place: Any) -> InvalidInput:

@@ -125,16 +125,16 @@ def _read_file(
             raise InvalidInput("bad_file", f"The file is {what}, and send that.")
     if reading.encoding is None and json.START.match(content):
         return json.read_file(content, limits)
-    from priorfit.tables.read import arrow, delimited, parquet, workbook
+    from priorfit.tables.read import arrow, delimited, workbook
 
     if start.startswith(b"PK\x03\x04"):
         return workbook.read_workbook(content, limits, reading)
     if start.startswith((b"ARROW1\0", b"\xff\xff\xff\xff")):
-        return arrow.read_arrow(memoryview(content), limits)
+        return arrow.read_arrow(content, limits)
     if start.startswith(b"PAR1\x15") or media_type == PARQUET:
-        return parquet.read_parquet(memoryview(content), limits, reading.row_groups)
+        return arrow.read_parquet(content, limits, reading.row_groups)
     if media_type in (ARROW_STREAM, ARROW_FILE):
-        return arrow.read_arrow(memoryview(content), limits)
+        return arrow.read_arrow(content, limits)
     text = as_utf8(content, reading.encoding)
     if json.START.match(text):
         return json.read_file(text, limits)

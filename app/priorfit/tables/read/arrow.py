@@ -1,11 +1,14 @@
-"""Arrow streams and files. Their headers are held to the limits before any unpacking."""
+"""Arrow and Parquet files. Their sizes are held to the limits before any unpacking."""
 
-from collections.abc import Iterator
+import struct
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, Self
+from itertools import islice
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from priorfit.errors import InvalidInput
 from priorfit.limits import Limits
@@ -16,7 +19,7 @@ from priorfit.tables.read.unpacking import Allowance
 from priorfit.tables.table import UNNAMED_INDEX, Table, by_name, check_size
 from priorfit.tables.writers import BY_POSITION
 
-FILE_MAGIC = b"ARROW1"
+_FILE_MAGIC = b"ARROW1"
 
 # Field numbers in Arrow's Message.fbs and File.fbs.
 _MESSAGE_HEADER = 2
@@ -24,27 +27,25 @@ _DICTIONARY_DATA = 1
 _BATCH_LENGTH, _BATCH_BUFFERS, _BATCH_COMPRESSION = 0, 2, 3
 _FOOTER_BLOCKS = (2, 3)
 
-# What reading the notes of pandas raises, where there are none or another program wrote them.
-FOREIGN_NOTES = (TypeError, LookupError, ValueError, OverflowError, RecursionError)
+# What reading a file's own notes raises, where they are absent, damaged or another program's.
+_BAD_NOTES = (TypeError, LookupError, ValueError, OverflowError, RecursionError)
 
 
-def read_arrow(body: memoryview, limits: Limits) -> Table:
-    allowance = Allowance(len(body), limits)
-    buffer = pa.py_buffer(body)
-    is_file = bytes(body[:6]) == FILE_MAGIC
-    with refusing_damage("Arrow"):
+def read_arrow(body: bytes | memoryview, limits: Limits) -> Table:
+    buffer, allowance = pa.py_buffer(body), Allowance(len(body), limits)
+    is_file = bytes(body[:6]) == _FILE_MAGIC
+    with _refusing_damage("Arrow"):
         reader = pa.ipc.open_file(buffer) if is_file else pa.ipc.open_stream(buffer)
-        rows = 0
-        check_size(rows, width := len(reader.schema), limits)
-        for message in _file_messages(buffer) if is_file else _stream_messages(buffer):
+        check_size(rows := 0, width := len(reader.schema), limits)
+        for message in _messages(buffer, is_file):
             rows += _admit(message, allowance)
             check_size(rows, width, limits)
         whole = reader.read_all()
-        sources = column_sources(whole.schema, whole.num_rows)
+        sources = _sources(whole.schema, whole.num_rows)
 
     def open_column(place: int) -> Column:
         field, cells = whole.field(place), whole.column(place)
-        with refusing_damage("Arrow"):
+        with _refusing_damage("Arrow"):
             cells.validate()
             allowance.spend(sum(map(_viewed_bytes, cells.chunks)))
             cells.validate(full=True)
@@ -54,22 +55,70 @@ def read_arrow(body: memoryview, limits: Limits) -> Table:
     return table.by_position() if BY_POSITION in (whole.schema.metadata or ()) else table
 
 
+def read_parquet(body: bytes | memoryview, limits: Limits, wanted: range | None) -> Table:
+    """The `wanted` row groups, or all. A column is unpacked only when it is used."""
+    buffer, allowance = pa.py_buffer(body), Allowance(len(body), limits)
+    plain, encoded = pq.ParquetReader(), pq.ParquetReader()
+    checked = {"source": buffer, "page_checksum_verification": True}
+    with _refusing_damage("Parquet"):
+        plain.open(**checked)
+        schema, width = plain.schema_arrow, plain.metadata.num_columns
+        # Only the groups' totals are read: Arrow aborts on a damaged column's own metadata.
+        wanted = wanted or range(plain.num_row_groups)
+        groups = list(map(plain.metadata.row_group, wanted))
+        sizes = [max(group.total_byte_size, 1) for group in groups]
+        check_size(rows := sum(max(group.num_rows, 0) for group in groups), width, limits)
+        allowance.spend(sum(sizes))
+        # Read as a dictionary, a long string that repeats is held once.
+        encoded.open(**checked, metadata=plain.metadata, read_dictionary=range(width))
+        categorical, sources = _categorical_names(schema), _sources(schema, rows)
+        stored: dict[str, list[int]] = {}  # An interval is stored as two columns.
+        for place, path in enumerate(plain.column_paths):
+            stored.setdefault(path[0], []).append(place)
+
+    def read(reader: pq.ParquetReader, name: str, step: int) -> pa.ChunkedArray:
+        chunks = []
+        for batch in reader.iter_batches(max(step, 1), wanted, stored[name], False):
+            allowance.spend(batch.nbytes if reader is plain else 0)
+            chunks.append(batch.column(0))
+        return pa.chunked_array(chunks, None if chunks else pa.null())
+
+    def open_column(place: int) -> Column:
+        field = schema.field(place)
+        with _refusing_damage("Parquet"):
+            try:
+                cells = read(encoded, field.name, rows)
+            except OSError:
+                # Delta-encoded text has no dictionary, and each cell may be as long as its group.
+                step = allowance.left // max(sizes, default=1) // 2
+                cells = read(plain, field.name, min(step, 1 << 16))
+            if len(cells) != rows:
+                raise ValueError(field.name)
+            cells.validate(full=True)
+            cells, is_typed = without_extension(field, cells), field.name in categorical
+            return arrow_column(cells.dictionary_encode() if is_typed else cells, is_typed)
+
+    table = Table(rows, sources, open_column)
+    table.rows_before = sum(plain.metadata.row_group(at).num_rows for at in range(wanted.start))
+    return table
+
+
 @contextmanager
-def refusing_damage(form: str) -> Iterator[None]:
+def _refusing_damage(form: str) -> Iterator[None]:
     try:
         yield
-    except (pa.ArrowException, OSError, EOFError, ValueError, IndexError, OverflowError):
+    except (pa.ArrowException, struct.error, OSError, EOFError, *_BAD_NOTES):
         detail = f"This is not a whole, sound {form} file. Write it again, and send it as binary."
         raise InvalidInput("bad_file", detail) from None
 
 
-def column_sources(schema: pa.Schema, rows: int) -> dict[str, Any]:
+def _sources(schema: pa.Schema, rows: int) -> dict[str, Any]:
     """Each field's place, if it can be read. Of pandas's index, only named levels are columns."""
     sources: list[tuple[str, int | Column]] = [
         (field.name, place if is_flat(field.type) or is_extension(field) else NOT_FLAT)
         for place, field in enumerate(schema)
     ]
-    with suppress(*FOREIGN_NOTES):
+    with suppress(*_BAD_NOTES):
         for index in schema.pandas_metadata["index_columns"]:
             # An index that counts is stored as just its ends.
             if isinstance(index, dict) and index["name"] not in (None, *schema.names):
@@ -79,37 +128,39 @@ def column_sources(schema: pa.Schema, rows: int) -> dict[str, Any]:
     return by_name(source for source in sources if not str(source[0]).startswith(UNNAMED_INDEX))
 
 
-def _stream_messages(buffer: pa.Buffer) -> Iterator[pa.Message]:
-    messages = pa.ipc.MessageReader.open_stream(buffer)
-    messages.read_next_message()  # the schema
-    yield from messages
+def _categorical_names(schema: pa.Schema) -> set[str]:
+    """Parquet keeps the type of categories that are text. Only pandas's notes name the others."""
+    names = {field.name for field in schema if pa.types.is_dictionary(field.type)}
+    with suppress(*_BAD_NOTES):
+        columns = schema.pandas_metadata["columns"]
+        names |= {each["field_name"] for each in columns if each["pandas_type"] == "categorical"}
+    return names
 
 
-def _file_messages(buffer: pa.Buffer) -> Iterator[pa.Message]:
-    """The messages that the footer points to, as often as it does."""
-    end = buffer.size - len(FILE_MAGIC) - 4
-    data = memoryview(buffer)
-    footer = _Flatbuffer.root(data[end - _integer(data, end, 4) : end])
-    for field in _FOOTER_BLOCKS:
-        for offset, _, _ in footer.structs(field, words=3):
-            yield pa.ipc.read_message(buffer.slice(offset))
+def _messages(buffer: pa.Buffer, is_file: bool) -> Iterator[pa.Message]:
+    """Those after a stream's schema, or that a file's footer points to, as often as it does."""
+    if not is_file:
+        return islice(pa.ipc.MessageReader.open_stream(buffer), 1, None)
+    end = buffer.size - len(_FILE_MAGIC) - 4
+    footer = _Flatbuffer(buffer[end - _integer(buffer, end, "i") : end])
+    blocks = (block for field in _FOOTER_BLOCKS for block in footer.structs(field, "<3q"))
+    return (pa.ipc.read_message(buffer.slice(offset)) for offset, _, _ in blocks)
 
 
 def _admit(message: pa.Message, allowance: Allowance) -> int:
     """Pay for a message's buffers at their unpacked size, and return its rows."""
-    is_dictionary = message.type == "dictionary"
-    if not is_dictionary and message.type != "record batch":
+    if message.type not in ("dictionary", "record batch"):
         raise ValueError(message.type)
-    batch = _Flatbuffer.root(memoryview(message.metadata)).child(_MESSAGE_HEADER)
+    is_dictionary = message.type == "dictionary"
+    batch = _Flatbuffer(message.metadata).child(_MESSAGE_HEADER)
     batch = batch.child(_DICTIONARY_DATA) if is_dictionary else batch
-    compressed = batch.field(_BATCH_COMPRESSION) is not None
-    body = memoryview(message.body or b"")
     allowance.spend(message.metadata.size)
-    for offset, length in batch.structs(_BATCH_BUFFERS, words=2):
+    body, compressed = message.body or b"", batch.field(_BATCH_COMPRESSION)
+    for offset, size in batch.structs(_BATCH_BUFFERS, "<2q"):
         # A compressed buffer starts with its unpacked length.
-        allowance.spend(max(length, _integer(body, offset, 8)) if compressed and length else length)
+        allowance.spend(max(size, _integer(body, offset, "q")) if compressed and size else size)
     place = batch.field(_BATCH_LENGTH)
-    return 0 if is_dictionary or place is None else max(_integer(batch.data, place, 8), 0)
+    return max(_integer(batch.data, place, "q"), 0) if place and not is_dictionary else 0
 
 
 def _viewed_bytes(cells: pa.Array) -> int:
@@ -122,43 +173,28 @@ def _viewed_bytes(cells: pa.Array) -> int:
     return int(lengths.sum(dtype=np.int64))
 
 
-def _integer(data: memoryview, start: int, size: int) -> int:
-    if not 0 <= start <= len(data) - size:
-        raise IndexError(start)
-    return int.from_bytes(data[start : start + size], "little", signed=True)
+def _integer(data: pa.Buffer, start: int, kind: str) -> int:
+    return int(struct.unpack_from(f"<{kind}", data, start)[0])
 
 
 class _Flatbuffer:
-    """Just enough of a FlatBuffers table to read sizes, which Arrow's library does not expose."""
+    """Just enough of a FlatBuffers table to read sizes, which Arrow checks but does not expose."""
 
-    def __init__(self, data: memoryview, pointer: int) -> None:
-        self.data = data
-        self._start = pointer + _integer(data, pointer, 4)
+    def __init__(self, data: pa.Buffer, pointer: int = 0) -> None:
+        self.data, self._start = data, pointer + _integer(data, pointer, "I")
 
-    @classmethod
-    def root(cls, data: memoryview) -> Self:
-        return cls(data, 0)
+    def field(self, number: int) -> int:
+        """Where a field is stored, or 0 if it is not."""
+        index, entry = self._start - _integer(self.data, self._start, "i"), 4 + 2 * number
+        offset = entry < _integer(self.data, index, "H") and _integer(self.data, index + entry, "H")
+        return offset and self._start + offset
 
-    def field(self, number: int) -> int | None:
-        """Where a field is stored, if it is."""
-        index = self._start - _integer(self.data, self._start, 4)
-        entry = 4 + 2 * number
-        if entry >= _integer(self.data, index, 2) & 0xFFFF:
-            return None
-        offset = _integer(self.data, index + entry, 2) & 0xFFFF
-        return self._start + offset if offset else None
+    def child(self, number: int) -> "_Flatbuffer":
+        return _Flatbuffer(self.data, self.field(number))
 
-    def child(self, number: int) -> Self:
-        if (pointer := self.field(number)) is None:
-            raise IndexError(number)
-        return type(self)(self.data, pointer)
-
-    def structs(self, number: int, words: int) -> list[list[int]]:
-        """A vector of structs, each of so many 64-bit words."""
-        if (pointer := self.field(number)) is None:
-            return []
-        start = pointer + _integer(self.data, pointer, 4)
-        count = _integer(self.data, start, 4) & 0xFFFFFFFF
-        vector = np.frombuffer(self.data, "<i8", count * words, start + 4)
-        structs: list[list[int]] = vector.reshape(count, words).tolist()
-        return structs
+    def structs(self, number: int, layout: str) -> Iterable[tuple[int, ...]]:
+        if not self.field(number):
+            return ()
+        start = self.child(number)._start
+        size = _integer(self.data, start, "I") * struct.calcsize(layout)
+        return struct.iter_unpack(layout, self.data.slice(start + 4, size))

@@ -1,18 +1,20 @@
 """Text whose cells are set apart by commas, tabs, spaces or the like, as people save it."""
 
+import codecs
 import csv
 import io
 import re
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from priorfit.core.arrays import Indices
 from priorfit.errors import InvalidInput, bad_option
@@ -41,25 +43,26 @@ def read_delimited(
         _require_header(dialect)
     notes = footnotes(data, dialect)
     data = data.removesuffix(notes)
-    cells, source, kept, lines = _parse(data, dialect, limits, reading.every_row)
+    cells, lines = _rows(data, dialect, limits, reading.every_row)
 
     @cache
     def with_quoted_na_marked() -> pa.Table:
         marked, count = _QUOTED_NA.subn(b'"NA "', data)
-        return _parse(marked, dialect, limits, reading.every_row).cells if count else cells
+        return _rows(marked, dialect, limits, reading.every_row)[0] if count else cells
 
-    def open_column(place: int) -> Column:
-        column = _take(cells.column(place), kept)
-        if column.type != pa.string():
-            return ParsedText(
-                column, lambda: ArrowText(_take(source.parse(only=[place])[0], kept), dialect.mark)
-            )
-        if place in dialect.quoted_columns and pc.index(column, "NA").as_py() >= 0:
-            bare = pc.equal(_take(with_quoted_na_marked().column(place), kept), "NA")
-            return ArrowText(pc.if_else(bare, None, column), dialect.mark, column)
+    def written(place: int) -> Column:
+        if (column := cells[place]).type != pa.string():
+            column = _take(_parse(data, dialect, only=[place])[0], lines - dialect.header_line - 1)
         return ArrowText(column, dialect.mark)
 
-    table = Table(len(kept), by_name(_named(dialect, cells, kept)), open_column, lines)
+    def open_column(place: int) -> Column:
+        if (column := cells[place]).type != pa.string():
+            return ParsedText(column, dialect.mark, written=lambda: written(place))
+        if place in dialect.quoted_columns and pc.index(column, "NA").as_py() >= 0:
+            column = pc.if_else(pc.equal(with_quoted_na_marked()[place], "NA"), None, column)
+        return ArrowText(column, dialect.mark, written=lambda: written(place))
+
+    table = Table(len(lines), by_name(_named(dialect, cells)), open_column, lines)
     if notes:
         note = notes.decode().splitlines()[0].strip(dialect.separator + '"')
         detail = f"Left out as a note below the table: {excerpt(note)}, and any lines after it."
@@ -68,49 +71,6 @@ def read_delimited(
         last = table.place(table.rows - 1)
         table.warn("blank_rows", f"The reply ends at {last}: the rows after it are empty.")
     return table
-
-
-class _Source(NamedTuple):
-    """Text whose rows, after `skip` lines, should all have `width` cells."""
-
-    data: bytes
-    dialect: Dialect
-    width: int
-    skip: int
-
-    def parse(self, decimals: Collection[int] = (), only: Collection[int] = ()) -> pa.Table:
-        types = {
-            str(at): pa.float64() if at in decimals else pa.string() for at in range(self.width)
-        }
-        if not self.data:
-            return pa.schema(types).empty_table()
-        block_size = min(max(1 << 22, 4096 * self.width), 1 << 30)
-        return pyarrow.csv.read_csv(
-            pa.BufferReader(self.data),
-            pyarrow.csv.ReadOptions(
-                column_names=list(types), skip_rows=self.skip, block_size=block_size
-            ),
-            pyarrow.csv.ParseOptions(
-                delimiter=self.dialect.separator,
-                ignore_empty_lines=False,
-                newlines_in_values=b'"' in self.data,
-            ),
-            pyarrow.csv.ConvertOptions(
-                column_types=types,
-                include_columns=list(map(str, only)),
-                decimal_point="," if self.dialect.mark == "," else ".",
-                null_values=[""],
-                strings_can_be_null=True,
-                check_utf8=False,
-            ),
-        )
-
-
-class _Parsed(NamedTuple):
-    cells: pa.Table
-    source: _Source
-    kept: Indices
-    lines: Indices  # of those rows
 
 
 def _ends_in_empty_cells(data: bytes, separator: str) -> bool:
@@ -143,30 +103,51 @@ def _head(data: bytes, limits: Limits) -> str:
     return data[:end].decode()
 
 
-def _parse(data: bytes, dialect: Dialect, limits: Limits, every_row: bool) -> _Parsed:
-    """Read the file as it is if it has one row a line, all of one length. Otherwise mend it."""
-    lines = max(_count(data, b"\n"), _count(data, b"\r"))
-    rows = lines + (not data.endswith((b"\n", b"\r"))) - dialect.lines_above_data
+def _rows(data: bytes, dialect: Dialect, limits: Limits, every_row: bool) -> tuple[Any, Indices]:
+    """The rows that count, and the line of each. A file is mended only if it has to be."""
+    line_ends = max(_count(data, b"\n"), _count(data, b"\r"))
+    rows = line_ends + (not data.endswith((b"\n", b"\r"))) - dialect.lines_above_data
     check_size(rows, named := len(dialect.names), limits)
-    width = len(dialect.sample[0]) if dialect.sample else 0
-    if width >= named and _is_plain(data, dialect):
-        source = _Source(data, dialect, width, dialect.lines_above_data)
-        for decimals in dict.fromkeys([dialect.decimal_columns, frozenset()]):
-            with suppress(pa.ArrowInvalid):
-                cells = source.parse(decimals)
-                spare = cells.columns[named:]
-                if cells.num_rows == rows and all(column.null_count == rows for column in spare):
-                    kept = _filled_rows(cells := cells.select(range(named)))
-                    # Arrow cannot tell an empty line from a row of empty cells.
-                    if not every_row or _is_unbroken(kept):
-                        return _Parsed(cells, source, kept, kept + (dialect.header_line + 1))
-                break
-    text, numbers = _regularised(data, dialect)
-    source = _Source(text, dialect, named, skip=0)
-    kept = _filled_rows(cells := source.parse())
-    if every_row and len(kept):
-        kept = np.arange(kept[-1] + 1)
-    return _Parsed(cells, source, kept, numbers[kept])
+    attempts = dict.fromkeys([dialect.decimal_columns, frozenset()])
+    for decimals in attempts if dialect.sample and _is_plain(data, dialect) else ():
+        with suppress(pa.ArrowInvalid):
+            cells = _parse(data, dialect, decimals)
+            if len(cells) == rows and all(c.null_count == rows for c in cells.columns[named:]):
+                kept = _filled_rows(cells := cells.select(range(named)))
+                # Arrow cannot tell an empty line from a row of empty cells.
+                if not every_row or _is_unbroken(kept):
+                    return _take(cells, kept), kept + (dialect.header_line + 1)
+            break
+    text, lines = _regularised(data, dialect)
+    kept = _filled_rows(cells := _parse(text, replace(dialect, lines_above_data=0, sample=[])))
+    kept = np.arange(kept[-1] + 1) if every_row and len(kept) else kept
+    return _take(cells, kept), lines[kept]
+
+
+def _parse(
+    data: bytes, dialect: Dialect, decimals: Collection[int] = (), only: Collection[int] = ()
+) -> pa.Table:
+    """Text whose rows are all as long as the first, and no shorter than the header."""
+    width = max(map(len, [dialect.names, *dialect.sample[:1]]))
+    types = {str(at): pa.float64() if at in decimals else pa.string() for at in range(width)}
+    if not data:
+        return pa.schema(types).empty_table()
+    block = min(max(1 << 22, 4096 * width), 1 << 30)
+    return read_csv(
+        pa.BufferReader(data),
+        ReadOptions(column_names=list(types), skip_rows=dialect.lines_above_data, block_size=block),
+        ParseOptions(
+            delimiter=dialect.separator, ignore_empty_lines=False, newlines_in_values=b'"' in data
+        ),
+        ConvertOptions(
+            column_types=types,
+            include_columns=list(map(str, only)),
+            decimal_point="," if dialect.mark == "," else ".",
+            null_values=[""],
+            strings_can_be_null=True,
+            check_utf8=False,
+        ),
+    )
 
 
 def _count(data: bytes, byte: bytes) -> int:
@@ -191,8 +172,8 @@ def _is_unbroken(rows: Indices) -> bool:
     return not len(rows) or bool(rows[-1] == len(rows) - 1)
 
 
-def _take(column: pa.ChunkedArray, rows: Indices) -> pa.ChunkedArray:
-    return column[: len(rows)] if _is_unbroken(rows) else column.take(rows)
+def _take(cells: Any, rows: Indices) -> Any:
+    return cells[: len(rows)] if _is_unbroken(rows) else cells.take(rows)
 
 
 def _filled_rows(cells: pa.Table) -> Indices:
@@ -208,14 +189,12 @@ def _filled_rows(cells: pa.Table) -> Indices:
     return filled
 
 
-def _named(dialect: Dialect, cells: pa.Table, rows: Indices) -> Iterator[tuple[str, int]]:
+def _named(dialect: Dialect, cells: pa.Table) -> Iterator[tuple[str, int]]:
     """Columns without a name are left out if they are empty, or hold R's or pandas's row names."""
     for place, name in enumerate(dialect.names):
         if name:
             yield name, place
-            continue
-        column = _take(cells.column(place), rows)
-        if not blank_cells(column).all() and (place or len(column.unique()) < len(column)):
+        elif not blank_cells(cells[place]).all() and (place or len(cells[0].unique()) < len(cells)):
             detail = (
                 f"Column {place + 1} has values but no name in the header "
                 f"(line {dialect.header_line} of the file). Name it or remove it."
@@ -226,20 +205,17 @@ def _named(dialect: Dialect, cells: pa.Table, rows: Indices) -> Iterator[tuple[s
 def _regularised(data: bytes, dialect: Dialect) -> tuple[bytes, Indices]:
     """The rows below the header, rewritten to one length, and the line of each."""
     width = len(dialect.names)
-    out = io.BytesIO()
-    with io.TextIOWrapper(out, "utf-8", newline="") as text:
-        writer = csv.writer(text, delimiter=dialect.separator)
-        number, lines = 0, []
-        for line, row in _records(data, dialect):
-            filled = extent(row)
-            number += bool(filled)
-            if filled > width or (filled and len(row) < width):
-                raise _ragged(dialect, number, line, row)
-            if filled or len(row) > 1 or width == 1:  # An empty line is no row.
-                writer.writerow(row[:width] if filled else ())
-                lines.append(line)
-        text.flush()
-        return out.getvalue(), np.array(lines, np.intp)
+    out, number, lines = io.BytesIO(), 0, []
+    writer = csv.writer(codecs.getwriter("utf-8")(out), delimiter=dialect.separator)
+    for line, row in _records(data, dialect):
+        filled = extent(row)
+        number += bool(filled)
+        if filled > width or (filled and len(row) < width):
+            raise _ragged(dialect, number, line, row)
+        if filled or len(row) > 1 or width == 1:  # An empty line is no row.
+            writer.writerow(row[:width] if filled else ())
+            lines.append(line)
+    return out.getvalue(), np.array(lines, np.intp)
 
 
 def _records(data: bytes, dialect: Dialect) -> Iterator[tuple[int, Row]]:

@@ -11,11 +11,10 @@ from functools import cached_property
 from itertools import chain, islice
 
 from priorfit.errors import InvalidInput
-from priorfit.tables.columns import FileMark
 from priorfit.tables.dates import is_day
 from priorfit.tables.read.reading import Reading
 from priorfit.tables.read.totals import CAPTION
-from priorfit.tables.spelling import MISSING, is_number, proven_mark
+from priorfit.tables.spelling import MISSING, FileMark, is_number, proven_mark
 
 SAMPLE_ROWS = 200
 _SEPARATORS = "\t;,|"

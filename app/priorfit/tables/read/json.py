@@ -2,9 +2,8 @@
 
 import re
 import struct
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import replace
 from functools import reduce
 from operator import iadd
 from typing import Any
@@ -16,7 +15,7 @@ from msgspec import Raw
 from priorfit.errors import InvalidInput
 from priorfit.limits import Limits
 from priorfit.tables import objects
-from priorfit.tables.columns import Column, Floats, Unusable
+from priorfit.tables.columns import Column, Floats, Numbers
 from priorfit.tables.read import json_chunks as chunks
 from priorfit.tables.read.unpacking import as_utf8
 from priorfit.tables.spelling import excerpt
@@ -41,33 +40,20 @@ class _Growing:
     """A column that grows by a piece at a time."""
 
     def __init__(self, missing: int = 0) -> None:
-        self.rows = 0
-        self._parts: list[Any] = []
-        self._fault: Unusable | None = None
-        if missing:
-            self.add(np.full(missing, np.nan))
+        self.rows = missing
+        self.parts: list[Column] = [Numbers(np.full(missing, np.nan))] if missing else []
 
     def add(self, values: Any) -> None:
-        part = values if isinstance(values, np.ndarray) else objects.pack(values)
-        if not isinstance(part, Unusable):
-            self._parts.append(part)
-        elif self._fault is None:
-            self._fault = replace(part, indices=(self.rows + part.indices[0],))
+        is_packed = isinstance(values, np.ndarray)
+        self.parts.append(Numbers(values) if is_packed else objects.packed(values, self.rows))
         self.rows += len(values)
 
-    def move_floats(self, cells: bytearray) -> bool:
-        """Hand over the column's values, if they are all floats."""
-        floats = (isinstance(part, np.ndarray) and part.dtype == float for part in self._parts)
-        if self._fault or not all(floats):
-            return False
-        for part in self._parts:
-            cells += part.tobytes()
-        self._parts = []
-        return True
+    def joined(self) -> Column:
+        if len(self.parts) < 2:
+            return self.parts[0] if self.parts else objects.packed([])
+        from priorfit.tables.arrow_columns import joined_columns
 
-    def column(self) -> Column:
-        parts, self._parts = self._parts, []
-        return self._fault or objects.join(parts)
+        return joined_columns(self.parts)
 
 
 def read_file(text: bytes | memoryview, limits: Limits) -> Table:
@@ -124,10 +110,7 @@ def _read_small(body: bytes, limits: Limits) -> tuple[Table, dict[str, Any]] | N
 def _read(body: memoryview, limits: Limits) -> tuple[Table, dict[str, Any]]:
     if chunks.opener(body) != b"{":
         raise InvalidInput("bad_json", f"The body must be a JSON object: {_SHAPES}.")
-    fields: dict[str, Raw] = {}
-    for name, raw in chunks.members(body, _check_option_count):
-        if fields.setdefault(name, raw) is not raw:
-            raise chunks.given_twice(name)
+    fields = chunks.as_object(chunks.members(body, _check_option_count))
     given = {name: fields.pop(name) for name in ("data", "X", "y") if name in fields}
     given = {name: raw for name, raw in given.items() if chunks.opener(raw) != b"n"}
     options = dict(chunks.decode_all(list(fields.items())))
@@ -146,74 +129,69 @@ def _check_option_count(count: int) -> None:
 
 def _data(data: Raw, limits: Limits) -> Table:
     if chunks.opener(data) == b"[":
-        return _table(_records(data, limits).items())
+        return _table(_rows(data, objects.record_columns, limits), limits)
     if chunks.opener(data) != b"{":
         raise objects.bad_table("/data", f"data must be an object or a list: {_SHAPES}.")
     fields = chunks.members(data, lambda count: check_size(0, count, limits))
     if not any(chunks.opener(raw) in b"[{" for _, raw in fields):
         return objects.from_columns(chunks.decode_all(fields), limits)
-    return _table((name, _flat(name, raw, len(fields), limits)) for name, raw in fields)
-
-
-def _table(columns: Iterable[tuple[str, _Growing]]) -> Table:
-    """Columns of floats move into one array as they come, so that they are not held twice."""
-    cells, width = bytearray(), 0
-    sources: list[tuple[str, int | _Growing]] = []
-    lengths: list[tuple[str, int]] = []
-    for name, parts in columns:
-        lengths.append((name, parts.rows))
-        moved = parts.move_floats(cells)
-        sources.append((name, width if moved else parts))
-        width += moved
-    rows = common_length(lengths)
-    block = np.frombuffer(cells).reshape(width, rows).T
-    named = by_name(sources)
-    others = [name for name, source in named.items() if not isinstance(source, int)]
-    return objects.MatrixTable(block, named, others, _Growing.column)
-
-
-def _flat(name: str, array: Raw, width: int, limits: Limits) -> _Growing:
-    if chunks.opener(array) != b"[":
-        raise objects.not_a_column(name)
-    parts = _Growing()
-    for values in chunks.pieces(array, _read_values):
-        parts.add(values)
-        check_size(parts.rows, width, limits)
-    return parts
-
-
-def _read_values(piece: bytes) -> Floats | list[Any]:
-    with suppress(msgspec.ValidationError):
-        if (numbers := _exact(_FLOATS.decode(piece))) is not None:
-            return numbers
-    return list(chunks.decode(piece))
-
-
-def _records(array: Raw, limits: Limits) -> dict[str, _Growing]:
-    columns: dict[str, _Growing] = {}
-    rows = 0
-    for records in chunks.batches(array):
-        new = [name for name in objects.record_names(records, rows) if name not in columns]
-        check_size(rows + len(records), len(columns) + len(new), limits)
-        columns |= {name: _Growing(missing=rows) for name in new}
-        for name, parts in columns.items():
-            parts.add([record.get(name) for record in records])
-        rows += len(records)
-    return columns
+    return _table(((name, _flat(name, raw, len(fields), limits)) for name, raw in fields), limits)
 
 
 def _matrix(X: Raw, y: Raw | None, limits: Limits) -> Table:
     if chunks.opener(X) != b"[":
         raise objects.bad_table("/X", "X must be a list of rows, or one flat list of values.")
-    target = {} if y is None else {"y": _flat("y", y, 2, limits)}
+    target = [] if y is None else [("y", _flat("y", y, 2, limits))]
     if chunks.opener(memoryview(X)[1:]) != b"[":
-        return _table({"x0": _flat("X", X, 1 + len(target), limits), **target}.items())
-    block = _block(X, len(target), limits)
-    if block is None or not block.size:
-        return _table((_mixed_columns(X, len(target), limits) | target).items())
-    common_length([("X", len(block)), *((name, parts.rows) for name, parts in target.items())])
-    sources = objects.feature_places(block.shape[1]) | target
-    return objects.MatrixTable(block, sources, target, _Growing.column)
+        return _table([("x0", _flat("X", X, 1, limits)), *target], limits)
+    if (block := _block(X, len(target), limits)) is None:
+        return _table([*_rows(X, objects.matrix_columns, limits), *target], limits)
+    common_length([("X", len(block)), *((name, column.rows) for name, column in target)])
+    others = {name: column.joined() for name, column in target}
+    return objects.MatrixTable(block, objects.feature_places(block.shape[1]) | others, others)
+
+
+def _table(columns: Iterable[tuple[str, _Growing]], limits: Limits) -> Table:
+    """Columns of floats move into one array as they come, so that they are not held twice."""
+    cells, width = bytearray(), 0
+    sources: list[tuple[str, int | Column]] = []
+    lengths: list[tuple[str, int]] = []
+    for name, column in columns:
+        lengths.append((name, column.rows))
+        if all(isinstance(part, Numbers) and part.values.dtype == float for part in column.parts):
+            for part in column.parts:
+                cells += part.values.data
+            sources.append((name, width))
+            width += 1
+        else:
+            sources.append((name, column.joined()))
+        column.parts.clear()
+    check_size(rows := common_length(lengths), len(lengths), limits)
+    named = by_name(sources)
+    others = [name for name, source in named.items() if isinstance(source, Column)]
+    return objects.MatrixTable(np.frombuffer(cells).reshape(width, rows).T, named, others)
+
+
+def _flat(name: str, array: Raw, width: int, limits: Limits) -> _Growing:
+    if chunks.opener(array) != b"[":
+        raise objects.not_a_column(name)
+    column = _Growing()
+    for values in chunks.pieces(array, _read_values):
+        column.add(values)
+        check_size(column.rows, width, limits)
+    return column
+
+
+def _rows(array: Raw, split: Callable[..., Any], limits: Limits) -> Iterable[tuple[str, _Growing]]:
+    columns: dict[str, _Growing] = {}
+    rows = 0
+    for batch in chunks.batches(array):
+        for name, values in split(batch, limits, columns, rows):
+            if name not in columns:
+                columns[name] = _Growing(missing=rows)
+            columns[name].add(values)
+        rows += len(batch)
+    return columns.items()
 
 
 def _block(X: Raw, other_columns: int, limits: Limits) -> Floats | None:
@@ -225,34 +203,27 @@ def _block(X: Raw, other_columns: int, limits: Limits) -> Floats | None:
             return None
         rows, width = rows + len(batch), batch.shape[1]
         check_size(rows, width + other_columns, limits)
-        cells += batch.tobytes()
+        cells += batch.data
     return np.frombuffer(cells).reshape(rows, width)
+
+
+def _read_values(piece: bytes) -> Any:
+    with suppress(msgspec.ValidationError):
+        return _exact(_FLOATS.decode(piece))
+    return chunks.decode(piece)
 
 
 def _read_rows(piece: bytes) -> Floats | None:
     with suppress(msgspec.ValidationError):
         rows = _FLOAT_ROWS.decode(piece)
-        if len(set(map(len, rows))) == 1:
-            numbers = _exact(reduce(iadd, rows, []))
-            return None if numbers is None else numbers.reshape(len(rows), len(rows[0]))
+        if len(set(map(len, rows))) == 1 and rows[0]:
+            return _exact(reduce(iadd, rows, [])).reshape(len(rows), len(rows[0]))
     return None
 
 
-def _mixed_columns(X: Raw, other_columns: int, limits: Limits) -> dict[str, _Growing]:
-    columns: list[_Growing] = []
-    rows = 0
-    for batch in chunks.batches(X):
-        width = len(columns) if rows else len(batch[0])
-        objects.check_widths(batch, width, rows)
-        rows += len(batch)
-        check_size(rows, width + other_columns, limits)
-        columns = columns or [_Growing() for _ in range(width)]
-        for parts, values in zip(columns, zip(*batch, strict=True), strict=True):
-            parts.add(values)
-    return dict(zip(objects.feature_places(len(columns)), columns, strict=True))
-
-
-def _exact(floats: list[float]) -> Floats | None:
+def _exact(floats: list[float]) -> Floats:
     """The numbers as an array, unless some are long integers that a float may have rounded."""
     values = np.frombuffer(struct.pack(f"{len(floats)}d", *floats))
-    return values if np.abs(values).max(initial=0) < objects.EXACT_INTEGERS else None
+    if np.abs(values).max(initial=0) >= objects.EXACT_INTEGERS:
+        raise msgspec.ValidationError
+    return values

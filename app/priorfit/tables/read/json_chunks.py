@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -71,12 +72,15 @@ def decode(raw: Raw | bytes) -> Any:
     except msgspec.ValidationError:
         value = _LENIENT.decode(raw)
     if b"{" in (text := bytes(raw)) and _may_have_lost_a_key(text, value):
-        json.loads(text, object_pairs_hook=_check_keys, parse_int=str)
+        json.loads(text, object_pairs_hook=as_object, parse_int=str)
     return value
 
 
-def given_twice(key: str) -> InvalidInput:
-    return bad_option("bad_json", "", f"The key {excerpt(key)} is given twice. Keep one.")
+def as_object(pairs: list[tuple[str, T]]) -> dict[str, T]:
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise bad_option("bad_json", "", f"The key {excerpt(key)} is given twice. Keep one.")
+    return found
 
 
 def _may_have_lost_a_key(text: bytes, value: Any) -> bool:
@@ -87,14 +91,6 @@ def _may_have_lost_a_key(text: bytes, value: Any) -> bool:
     return colons != msgspec.json.encode(value).count(b":") or b"\\u003" in text
 
 
-def _check_keys(pairs: list[tuple[str, Any]]) -> None:
-    seen = set()
-    for key, _ in pairs:
-        if key in seen:
-            raise given_twice(key)
-        seen.add(key)
-
-
 def decode_all(fields: Sequence[tuple[str, Raw]]) -> list[tuple[str, Any]]:
     """Values that are not cut into pieces, and so must be small together."""
     if sum(len(raw) for _, raw in fields) > MAX_VALUE_BYTES:
@@ -103,12 +99,29 @@ def decode_all(fields: Sequence[tuple[str, Raw]]) -> list[tuple[str, Any]]:
 
 
 def pieces(array: Raw, read: Callable[[bytes], T]) -> Iterator[T]:
-    """A well-formed array, read as shorter arrays of whole elements."""
-    inside = memoryview(array)[1:-1]
-    while opener(inside):
-        piece, end = _first_piece(inside, read)
-        yield piece
-        inside = inside[end + 1 :]
+    """A well-formed array, read as shorter arrays of whole elements.
+
+    It is cut at a likely comma. The cut is between elements exactly if what it leaves is JSON.
+    """
+    inside, size = memoryview(array)[1:-1], CHUNK_BYTES
+    while first := opener(inside):
+        likely = _AFTER.get(first, _AFTER_STRING)
+        reach = size + (CHUNK_BYTES // 64 if likely is _AFTER_STRING else MAX_VALUE_BYTES)
+        found = likely.search(inside, size, reach)
+        if not found and (likely is _AFTER_STRING or reach < len(inside)):
+            found = _COMMA.search(inside, size)
+        if (end := found.end() - 1 if found else len(inside)) > MAX_VALUE_BYTES:
+            raise _too_large()
+        piece = b"".join((b"[", inside[:end], b"]"))
+        try:
+            if size > CHUNK_BYTES:
+                _WHOLE.decode(piece)  # builds nothing, so that growing retries stay cheap
+            yield read(piece)
+            inside, size = inside[end + 1 :], CHUNK_BYTES
+        except msgspec.DecodeError:
+            if not found:
+                raise
+            size = end + end // 4 + 1
 
 
 def batches(array: Raw) -> Iterator[list[Any]]:
@@ -122,29 +135,6 @@ def batches(array: Raw) -> Iterator[list[Any]]:
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def _first_piece(inside: memoryview, read: Callable[[bytes], T]) -> tuple[T, int]:
-    """Cut at a likely comma. The cut is between elements exactly if what it leaves is JSON."""
-    likely = _AFTER.get(opener(inside), _AFTER_STRING)
-    size = CHUNK_BYTES
-    while True:
-        reach = size + (CHUNK_BYTES // 64 if likely is _AFTER_STRING else MAX_VALUE_BYTES)
-        found = likely.search(inside, size, reach)
-        if not found and (likely is _AFTER_STRING or reach < len(inside)):
-            found = _COMMA.search(inside, size)
-        end = found.end() - 1 if found else len(inside)
-        if end > MAX_VALUE_BYTES:
-            raise _too_large()
-        piece = b"".join((b"[", inside[:end], b"]"))
-        try:
-            if size > CHUNK_BYTES:
-                _WHOLE.decode(piece)  # builds nothing, so that growing retries stay cheap
-            return read(piece), end
-        except msgspec.DecodeError:
-            if not found:
-                raise
-            size = end + end // 4 + 1
 
 
 def _too_large() -> TooLarge:

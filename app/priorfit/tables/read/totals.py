@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from priorfit.core.arrays import Indices, Mask
 from priorfit.errors import MAX_FAULTS, InvalidInput
-from priorfit.tables.columns import BadCells, Column, Floats
+from priorfit.tables.columns import Column, Floats
 from priorfit.tables.spelling import excerpt
 from priorfit.tables.table import Table
 
@@ -97,7 +97,7 @@ def _captions(column: Column) -> Iterable[tuple[int, str]]:
     found = {cell for cell in column.shortlist(_STEMS) if CAPTION.search(cell[:100])}
     if not found:
         return ()
-    cells, codes, *_ = column.spellings()
+    cells, codes, _ = column.spellings()
     rows = np.flatnonzero(np.array([cell in found for cell in cells]).take(codes))
     return ((row, cells[codes[row]]) for row in rows.tolist())
 
@@ -105,7 +105,7 @@ def _captions(column: Column) -> Iterable[tuple[int, str]]:
 def _blanks(table: Table, labels: list[Column]) -> list[Mask]:
     """The gaps of each column that has some. Of numbers, only a first column can be labels."""
     blanks = [column.blanks() for column in labels]
-    if labels and blanks[0] is None and (values := _plain(labels[0])) is not None:
+    if labels and blanks[0] is None and (values := labels[0].plain()) is not None:
         # A pass down one column of X would read all of it.
         is_whole = table.positional and not np.count_nonzero(np.isnan(values[_ENDS]))
         blanks[0] = None if is_whole else np.isnan(values)
@@ -116,14 +116,8 @@ def _may_be_sums(table: Table, rows: Mask) -> bool:
     """Gaps are common. Away from the ends, they count if they hold half the columns' maxima."""
     if rows[_ENDS].any():
         return True
-    columns = [x for x in map(_plain, _columns(table, _PROBED_COLUMNS)) if x is not None]
+    columns = [x for c in _columns(table, _PROBED_COLUMNS) if (x := c.plain()) is not None]
     return 0 < len(columns) <= 2 * sum(rows[np.fmax(np.abs(x), 0).argmax()] for x in columns)
-
-
-def _plain(column: Column) -> Floats | None:
-    with suppress(BadCells):
-        return column.plain()
-    return None
 
 
 def _number_columns(table: Table) -> list[Floats]:

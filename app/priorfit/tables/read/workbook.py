@@ -25,7 +25,7 @@ from priorfit.tables.read.delimited import read_delimited
 from priorfit.tables.read.dialect import SAMPLE_ROWS, find_dialect
 from priorfit.tables.read.reading import DEFAULT_READING, Reading
 from priorfit.tables.read.unpacking import Allowance
-from priorfit.tables.spelling import excerpt, is_number
+from priorfit.tables.spelling import excerpt, is_number, listed
 from priorfit.tables.table import Table, check_size
 
 _FILLED_CELL = re.compile(rb""" r=["']([A-Z]{1,3})(\d{1,9})["'][^<>/]*+>""")
@@ -79,7 +79,8 @@ def _named(book: CalamineWorkbook, name: str) -> str:
     for sheet in book.sheet_names:
         if sheet.strip().casefold() == name.strip().casefold():
             return sheet
-    detail = f"The workbook has no sheet {excerpt(name)}. It has {_listed(book.sheet_names)}."
+    choices = listed(book.sheet_names, MAX_FAULTS)
+    detail = f"The workbook has no sheet {excerpt(name)}. It has {choices}."
     raise bad_option("invalid_option", "/sheet", detail)
 
 
@@ -93,9 +94,8 @@ def _only_table(book: CalamineWorkbook) -> str:
         ranks = {name: _likeness_to_a_table(_load(book, name)) for name in names}
         names = [name for name in names if ranks[name] == max(ranks.values())]
     if len(names) != 1:
-        detail = (
-            f"Set `sheet` to the one that holds the table: {_listed(names or book.sheet_names)}."
-        )
+        choices = listed(names or book.sheet_names, MAX_FAULTS)
+        detail = f"Set `sheet` to the one that holds the table: {choices}."
         raise bad_option("ambiguous_sheet", "/sheet", detail)
     return names[0]
 
@@ -103,9 +103,8 @@ def _only_table(book: CalamineWorkbook) -> str:
 def _likeness_to_a_table(sheet: CalamineSheet) -> int:
     """2 if a column is mostly numbers, 1 if the sheet holds anything else, such as notes."""
     with suppress(InvalidInput):
-        rows = find_dialect(
-            _as_text(sheet, SAMPLE_ROWS), DEFAULT_READING, from_workbook=True
-        ).sample
+        head = _as_text(sheet, SAMPLE_ROWS)
+        rows = find_dialect(head, DEFAULT_READING, from_workbook=True).sample
         numbers = [sum(map(is_number, column)) for column in zip(*rows, strict=True)]
         return 2 if 2 * max(numbers, default=0) > len(rows) else 1
     return 0
@@ -131,7 +130,3 @@ def _spelled(cell: Any) -> Any:
         # Unlike the text 1.200, the number leaves no doubt whether its point groups thousands.
         return text + "0" if text[-4:-3] == "." and "e" not in text else text
     return cell.value if isinstance(cell, CellError) else cell
-
-
-def _listed(names: Iterable[str]) -> str:
-    return ", ".join(map(excerpt, islice(names, MAX_FAULTS)))
