@@ -1,6 +1,6 @@
 """The columns that a model reads, with the rows that it counts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
@@ -120,13 +120,9 @@ class Inputs:
         if not wanted.any():
             cause = "No row is left to fit: each is incomplete or has no weight."
             raise InvalidInput("no_rows", f"{cause} Send some that count.")
-        return self._at(np.flatnonzero(wanted))
+        return self.at(np.flatnonzero(wanted))
 
-    def blocks(self, size: int) -> Iterator["Inputs"]:
-        for start in range(0, self.rows, size):
-            yield self._at(np.arange(start, min(start + size, self.rows)))
-
-    def _at(self, rows: Indices) -> "Inputs":
+    def at(self, rows: Indices) -> "Inputs":
         extras = {name: values[rows] for name, values in self.extras.items()}
         labels = {name: _occurring(own, codes[rows]) for name, (own, codes) in self.labels.items()}
         features, kept = self.features[rows], self.numbers[rows]

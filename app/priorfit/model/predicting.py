@@ -10,7 +10,7 @@ from scipy import special
 
 from priorfit.core.arrays import Floats
 from priorfit.core.likelihood.families import Curve
-from priorfit.core.likelihood.links import LARGEST_ETA, LOG
+from priorfit.core.likelihood.links import LARGEST_ETA, LOG, LOGIT
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.posterior.monte_carlo import sample_ends
 from priorfit.core.threads import in_parallel, numerics
@@ -47,17 +47,14 @@ def read_rows(model: Model, table: Table, options: ReadOptions, more: Sequence[s
     return read_inputs(table, layout.features, (*layout.offset_columns, *more), layout.categories)
 
 
-def place(model: Model, inputs: Inputs, absent: Collection[str] = ()) -> Placed:
-    """Groups whose column is `absent` from the question add nothing: that is the population."""
-    return _place(model, inputs, absent, _check_rows(model, inputs))
+def place(
+    model: Model, inputs: Inputs, absent: Collection[str] = (), checked: list[Caveat] | None = None
+) -> Placed:
+    """Groups whose column is `absent` from the question add nothing: that is the population.
 
-
-def place_in_blocks(model: Model, inputs: Inputs) -> Iterator[Placed]:
-    warnings = _check_rows(model, inputs)
-    return (_place(model, block, (), [*warnings]) for block in inputs.blocks(ROWS_AT_ONCE))
-
-
-def _place(model: Model, inputs: Inputs, absent: Collection[str], warnings: list[Caveat]) -> Placed:
+    For a block of a longer table, `checked` is what `check_rows` said of the whole.
+    """
+    warnings = check_rows(model, inputs) if checked is None else [*checked]
     layout = model.design.layout
     matrix, unseen = model.design.matrix(inputs)
     for at, term in enumerate(layout.terms if absent else ()):
@@ -82,9 +79,10 @@ def reply(
     if model.report.posterior is None:
         detail = "This model has no posterior, so no intervals. Its options or warnings say why."
         warnings = [*warnings, caveat("no_intervals", detail)]
-    classes = model.spec.target.classes
-    about = {"id": model.id, "version": model.version, "level": level}
-    return {**about, **({"positive": classes[1]} if classes else {}), **found, "warnings": warnings}
+    about: dict[str, Any] = {"id": model.id, "version": model.version, "level": level}
+    if classes := model.spec.target.classes:
+        about["positive"] = classes[1]
+    return {**about, **found, "warnings": warnings}
 
 
 def with_columns(own: dict[str, Any], found: dict[str, Any], option: str) -> dict[str, Any]:
@@ -102,41 +100,53 @@ def _linear(matrix: Matrix, predictor: Predictor) -> Floats:
         pieces = [matrix.take(slice(start, start + step)) for start in range(0, matrix.rows, step)]
         with numerics():
             return np.hstack(in_parallel(lambda piece: _linear(piece, predictor), pieces))
-    product = matrix.times(weights)
-    variances = np.vecdot(loadings := product[:, 2:], loadings)
-    if posterior and posterior.covariance.own.size:
-        variances += posterior.covariance.own_variances(matrix)
-    return np.array([product[:, 0], product[:, 1], variances])
+    product = matrix.times(weights).T
+    # A row is in one level of a term, so one term's own root loads it as a shared root would.
+    crossed = posterior.covariance if posterior and len(matrix.runs) > 1 else None
+    loadings = product[2 : 2 + crossed.shared.shape[1]] if crossed else product[2:]
+    eta = np.empty((3, matrix.rows))
+    eta[:2], eta[2] = product[:2], np.vecdot(loadings, loadings, axis=0)
+    if crossed and crossed.own.size:
+        eta[2] += crossed.own_variances(matrix)
+    return eta
 
 
 def outcomes(
     model: Model, placed: Placed, level: float, weights: Floats | None = None
 ) -> dict[str, Any]:
-    family, predictor, eta = model.family, model.predictor, placed.eta
-    columns: dict[str, Any] = {"prediction": family.link.mean(eta[0])}
-    logged = model.spec.target.response.log
-    if logged and predictor.noise is not None and family.least_squares:
-        columns["expected"] = eta[0] + predictor.noise / (2 if weights is None else 2 * weights)
-    if model.report.posterior is not None:
+    family, predictor, logged = model.family, model.predictor, model.spec.target.response.log
+    posterior, noise = predictor.posterior, predictor.noise
+    is_sampled = posterior is not None and posterior.sample is not None
+    # Where intervals are plain arithmetic, a lone row is far quicker as numbers than as arrays.
+    is_plain = weights is None and not is_sampled and (family.least_squares or family.link is LOGIT)
+    is_lone = is_plain and placed.eta.size == 3
+    peak, center, variance = placed.eta.ravel().tolist() if is_lone else placed.eta
+    found: dict[str, Any] = {"prediction": family.link.mean(peak)}
+    if logged and noise is not None and family.least_squares:
+        found["expected"] = peak + noise / (2 if weights is None else 2 * weights)
+    if posterior:
         tail = (1 - level) / 2
-        curve = Curve(eta[1], np.sqrt(eta[2]), interval_width(predictor.df, tail), tail, weights)
-        if predictor.posterior and predictor.posterior.sample is not None:
-            parts = sampled_rows(predictor.posterior, placed)
+        own = curve = Curve(
+            center, variance**0.5, interval_width(predictor.df, tail), tail, weights
+        )
+        if is_sampled:
+            parts = sampled_rows(posterior, placed)
             low, high = np.hstack([sample_ends(draws, tail) for _, draws in parts])
             if level >= USUAL_LEVEL:  # Near separation nearly all the mass can be beside the mode.
-                low, high = np.minimum(low, eta[0]), np.maximum(high, eta[0])
-            curve = curve.between(np.array([low, high]))
-        own = curve
+                low, high = np.minimum(low, peak), np.maximum(high, peak)
+            own = curve = curve.between(np.array([low, high]))
         if predictor.noise_df:
             width = interval_width(predictor.noise_df, tail)
             own = curve._replace(sd=curve.sd * (curve.width / width), width=width)
-        ends = *family.interval(own, predictor.noise or 0.0), *family.band(curve)
-        columns |= zip(INTERVALS, ends, strict=True)
+        found["lower"], found["upper"] = family.interval(own, noise or 0.0)
+        found["mean_lower"], found["mean_upper"] = family.band(curve)
     if logged:
-        columns = {name: np.exp(np.minimum(values, 709)) for name, values in columns.items()}
-    if model.report.posterior is None:
-        return columns | dict.fromkeys(INTERVALS)
-    return columns if predictor.noise is not None else columns | dict.fromkeys(INTERVALS[:2])
+        found = {name: np.exp(np.minimum(values, 709)) for name, values in found.items()}
+    if is_lone:
+        found = {name: np.array([value]) for name, value in found.items()}
+    if posterior and noise is not None:
+        return found
+    return found | dict.fromkeys(INTERVALS[:2] if posterior else INTERVALS)
 
 
 def sampled_rows(posterior: Posterior, placed: Placed) -> Iterator[tuple[slice, Floats]]:
@@ -159,7 +169,7 @@ def interval_width(df: float | None, tail: float) -> float:
     return -float(special.stdtrit(df or np.inf, tail))
 
 
-def _check_rows(model: Model, inputs: Inputs) -> list[Caveat]:
+def check_rows(model: Model, inputs: Inputs) -> list[Caveat]:
     """Refuse missing cells, and warn of values beyond those that were fitted."""
     (lowest, highest), features = model.design.trusted, inputs.features
     inside = (features >= lowest) & (features <= highest)
@@ -223,6 +233,6 @@ def _check_finite(model: Model, inputs: Inputs, eta: Floats) -> None:
     exponential = model.spec.target.response.log or model.family.link is LOG
     bad = ~np.isfinite(eta).all(axis=0) | (exponential & (eta[0] > LARGEST_ETA))
     if bad.any():
-        row = int(bad.argmax() if inputs.kept is None else inputs.kept[bad.argmax()]) + 1
+        row = int(inputs.numbers[bad.argmax()]) + 1
         detail = f"Row {row} is so far from the data that its prediction overflows."
         raise InvalidInput("out_of_range", detail, [{"detail": detail, "row": row}])

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from priorfit.core.arrays import Floats, Indices
+from priorfit.core.arrays import Floats
 from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.families import FAMILIES, Family
 from priorfit.core.likelihood.held import HeldRows
@@ -32,18 +32,6 @@ class Posterior:
         root = np.linalg.qr(sample.T - mean).R.T / np.sqrt(sample.shape[1])
         return cls(mean, Covariance.of(root), sample)
 
-    def offsets(self, count: int, random: np.random.Generator, among: Indices) -> Floats:
-        """Draws of some of θ less its mean, as columns, at a known noise."""
-        if self.sample is not None:
-            chosen = np.resize(random.permutation(self.sample.shape[1]), count)
-            return self.sample[np.ix_(among, chosen)] - self.mean[among, None]
-        shared = self.covariance.shared[among]
-        draws = shared @ random.standard_normal((shared.shape[1], count))
-        if self.covariance.own.size:
-            used = np.unique((local := self.covariance.local[among]).indices)
-            draws += local[:, used] @ random.standard_normal((len(used), count))
-        return draws
-
 
 @dataclass(frozen=True)
 class NewLevel:
@@ -66,12 +54,13 @@ class Predictor:
 
     @cached_property
     def weights(self) -> Floats:
-        """θ, its mean and its shared root side by side, so that a row needs one product.
+        """θ, its mean and its roots side by side, so that a row needs one product.
 
         A last row of zeros stands for no column.
         """
-        known = self.posterior
-        columns = [self.theta, known.mean, known.covariance.shared] if known else [self.theta] * 2
+        columns = [self.theta, self.theta]
+        if known := self.posterior:
+            columns[1:] = known.mean, known.covariance.shared, known.covariance.own
         return np.pad(np.column_stack(columns), ((0, 1), (0, 0)))
 
 

@@ -12,21 +12,12 @@ from priorfit.core.threads import numerics
 from priorfit.design.inputs import Inputs
 from priorfit.errors import InvalidInput
 from priorfit.limits import DEFAULT_LIMITS, Limits
+from priorfit.model import predicting
 from priorfit.model.ask.sampling import check_draws, new_effects, sample
 from priorfit.model.ask.totals import totals
 from priorfit.model.batch import WEIGHTS
 from priorfit.model.fitting.prior_only import with_kinds_of
-from priorfit.model.predicting import (
-    INTERVALS,
-    ROWS_AT_ONCE,
-    Placed,
-    outcomes,
-    place,
-    place_in_blocks,
-    read_rows,
-    reply,
-    with_columns,
-)
+from priorfit.model.predicting import INTERVALS, ROWS_AT_ONCE, Placed, outcomes, place
 from priorfit.model.report import Caveat
 from priorfit.model.state import Model
 from priorfit.schemas.fit import PredictOptions
@@ -48,58 +39,58 @@ def predict(
     Many rows are predicted in blocks, which are written to slices of a `new_column` of that length.
     """
     model = with_kinds_of(model, table, limits)
-    level, weighed = options.level or model.spec.level, options.weights
-    inputs = read_rows(model, table, options, [clean_text(weighed)] if weighed else [])
+    level, weighed = options.level or model.spec.level, clean_text(options.weights or "")
+    inputs = predicting.read_rows(model, table, options, [weighed] if weighed else [])
     if options.draws:
         check_draws(max(table.rows, model.design.layout.size), options.draws, limits)
     kept = {name: plain_cells(table.cells(name)) for name in map(clean_text, options.keep)}
     kept, groups = _groups(table, options.total) if options.total else (kept, None)
+    lines, has_rows = table.rows if groups is None else groups.max() + 1, True
     if options.missing == "null" and (gaps := inputs.gaps(range(len(inputs.names)))):
-        complete = ~np.any(list(gaps.values()), axis=0)
-        if not complete.any():
-            lines = table.rows if groups is None else groups.max() + 1
-            nulls = {name: np.full(lines, np.nan) for name in ("prediction", *INTERVALS)}
-            nulls |= {"draws": np.full((lines, options.draws), np.nan)} if options.draws else {}
-            return reply(model, level, with_columns(kept, nulls, "/keep"), table.warnings)
-        inputs = inputs.take(complete)
-    if inputs.rows > ROWS_AT_ONCE and groups is None and not options.draws:
-        columns, warnings = _in_blocks(model, inputs, level, weighed, new_column)
-        return reply(model, level, with_columns(kept, columns, "/keep"), warnings)
-    placed, weights = place(model, inputs), _weights(inputs, weighed)
-    if groups is None:
-        columns = outcomes(model, placed, level, weights)
+        has_rows = (complete := ~np.any(list(gaps.values()), axis=0)).any()
+        inputs = inputs.take(complete) if has_rows else inputs
+    if not has_rows:
+        found = {name: np.full(lines, np.nan) for name in ("prediction", *INTERVALS)}
+        found |= {"draws": np.full((lines, options.draws), np.nan)} if options.draws else {}
+        warnings = table.warnings
+    elif inputs.rows > ROWS_AT_ONCE and groups is None and not options.draws:
+        found, warnings = _in_blocks(model, inputs, level, weighed, new_column)
     else:
-        columns = totals(model, placed, groups[inputs.numbers], groups.max() + 1, level, weights)
-    if options.draws:
-        columns["draws"] = _draws(model, placed, options, groups)
-    if inputs.kept is not None:
-        columns |= {k: _with_gaps(v, inputs, groups) for k, v in columns.items() if v is not None}
-    columns = with_columns(kept, columns, "/total" if options.total else "/keep")
-    return reply(model, level, columns, placed.warnings)
+        placed, weights = place(model, inputs), _weights(inputs, weighed)
+        if groups is None:
+            found = outcomes(model, placed, level, weights)
+        else:
+            found = totals(model, placed, groups[inputs.numbers], lines, level, weights)
+        if options.draws:
+            found["draws"] = _draws(model, placed, options, groups, weights)
+        if inputs.kept is not None:
+            found = {
+                name: _with_gaps(own, inputs.kept, lines, groups) for name, own in found.items()
+            }
+        warnings = placed.warnings
+    if kept:
+        found = predicting.with_columns(kept, found, "/total" if options.total else "/keep")
+    return predicting.reply(model, level, found, warnings)
 
 
 def _in_blocks(
-    model: Model, inputs: Inputs, level: float, weighed: str | None, new: Callable[[int], Any]
+    model: Model, inputs: Inputs, level: float, weighed: str, new: Callable[[int], Any]
 ) -> tuple[dict[str, Any], list[Caveat]]:
     columns: dict[str, Any] = {}
     warnings: list[Caveat] = []
-    start, rows = 0, inputs.table.rows
-    last = rows - 1 if inputs.kept is None else inputs.kept[-1]
-    for placed in place_in_blocks(model, inputs):
-        places = placed.inputs.numbers
-        stop = rows if places[-1] == last else places[-1] + 1
-        found = outcomes(model, placed, level, _weights(placed.inputs, weighed))
+    checked, rows, start = predicting.check_rows(model, inputs), inputs.table.rows, 0
+    for first in range(0, inputs.rows, ROWS_AT_ONCE):
+        end = min(first + ROWS_AT_ONCE, inputs.rows)
+        placed = place(model, block := inputs.at(np.arange(first, end)), checked=checked)
+        found = outcomes(model, placed, level, _weights(block, weighed))
+        columns = columns or {name: None if v is None else new(rows) for name, v in found.items()}
+        stop = rows if end == inputs.rows else block.numbers[-1] + 1
         for name, values in found.items():
-            if name not in columns:
-                columns[name] = None if values is None else new(rows)
             if values is not None:
-                with_gaps = np.full(stop - start, np.nan)
-                with_gaps[places - start] = values
-                columns[name][start:stop] = with_gaps
+                columns[name][start:stop] = _with_gaps(values, block.numbers - start, stop - start)
         # Each block may name other unseen levels. The first of each code says enough.
-        codes = {warning["code"] for warning in warnings}
+        codes, start = {warning["code"] for warning in warnings}, stop
         warnings += [warning for warning in placed.warnings if warning["code"] not in codes]
-        start = stop
     return columns, warnings
 
 
@@ -113,16 +104,22 @@ def _groups(table: Table, total: bool | str) -> tuple[dict[str, NDArray[Any]], I
     return {name: np.array(levels, object)}, codes.astype(np.intp)
 
 
-def _weights(inputs: Inputs, name: str | None) -> Floats | None:
+def _weights(inputs: Inputs, name: str) -> Floats | None:
     if not name:
         return None
-    weights = inputs.extras[name := clean_text(name)]
+    weights = inputs.extras[name]
     detail = "a new observation's weight must be above zero, and within 1e±30."
     inputs.refuse((weights < WEIGHTS[0]) | (weights > WEIGHTS[1]), "negative_weight", name, detail)
     return weights
 
 
-def _draws(model: Model, placed: Placed, options: PredictOptions, groups: Indices | None) -> Floats:
+def _draws(
+    model: Model,
+    placed: Placed,
+    options: PredictOptions,
+    groups: Indices | None,
+    weights: Floats | None,
+) -> Floats:
     assert options.draws
     random, noise = np.random.default_rng(options.seed), model.predictor.noise
     with numerics():
@@ -135,7 +132,6 @@ def _draws(model: Model, placed: Placed, options: PredictOptions, groups: Indice
         if noise is None:
             detail = "This model has no rows to tell its noise. State `noise_sd`, or add rows."
             raise InvalidInput("no_posterior", detail)
-        weights = _weights(placed.inputs, options.weights)
         each = np.ones((1, 1)) if weights is None else weights[:, None]
         each = each / found.noise_ratios**2 if model.family.has_scale else each
         draws = model.family.draw(draws, noise, each, random)
@@ -148,11 +144,13 @@ def _draws(model: Model, placed: Placed, options: PredictOptions, groups: Indice
     return np.asarray(members @ draws)
 
 
-def _with_gaps(values: Floats, inputs: Inputs, groups: Indices | None) -> Floats:
-    """With NaN for each incomplete row, or for each total that has one."""
+def _with_gaps(values: Any, kept: Indices, rows: int, groups: Indices | None = None) -> Any:
+    """With NaN for each row that was not kept, or for each total that has one."""
+    if values is None:
+        return None
     if groups is not None:
-        values[np.delete(groups, inputs.numbers)] = np.nan
+        values[np.delete(groups, kept)] = np.nan
         return values
-    whole = np.full((inputs.table.rows, *values.shape[1:]), np.nan)
-    whole[inputs.numbers] = values
+    whole = np.full((rows, *values.shape[1:]), np.nan)
+    whole[kept] = values
     return whole

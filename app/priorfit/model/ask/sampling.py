@@ -64,12 +64,18 @@ def check_draws(lines: int, count: int, limits: Limits) -> None:
 def sample(model: Model, count: int, random: Generator, used: Codes | None = None) -> Sample:
     """Of very many levels, only those whose columns are `used` are drawn."""
     posterior, df, layout = posterior_of(model), model.predictor.df, model.design.layout
-    among = np.arange(layout.size)
+    among, ratios = np.arange(layout.size), np.ones(count)
     if used is not None and layout.size * count > FEW_CELLS:
         among = np.union1d(among[: layout.head], used[used < layout.size])
-    plain, ratios = posterior.offsets(count, random, among), np.ones(count)
     if posterior.sample is not None:
+        chosen = np.resize(random.permutation(posterior.sample.shape[1]), count)
+        plain = posterior.sample[np.ix_(among, chosen)] - posterior.mean[among, None]
         return Sample(among, plain.copy(), plain, ratios)
+    shared = posterior.covariance.shared[among]
+    plain = shared @ random.standard_normal((shared.shape[1], count))
+    if posterior.covariance.own.size:
+        reached = np.unique((local := posterior.covariance.local[among]).indices)
+        plain += local[:, reached] @ random.standard_normal((len(reached), count))
     if df:
         ratios = np.sqrt(df / np.maximum(random.chisquare(df, count), 1e-30))
         plain *= ratios
