@@ -117,6 +117,17 @@ def test_a_folder_gives_the_fit_in_memory(frame, folder, case):
     assert_same(priorfit.fit(folder, **CASES[case]), priorfit.fit(frame, **CASES[case]), share)
 
 
+@pytest.mark.parametrize("frequency", [None, "w"])
+def test_unequal_spread_is_judged_on_the_same_rows(frame, tmp_path, frequency):
+    """Some levels are rare, and the warning quotes a ratio that is the sample's."""
+    table = frame.assign(size=np.minimum(frame["count"], 9))
+    options = {"formula": "uneven ~ z + C(size)", "prior": "flat", "frequency": frequency}
+    fits = (priorfit.fit(data, **options) for data in (write(table, tmp_path), table))
+    found, wanted = (fit.to_dict()["warnings"] for fit in fits)
+    assert found == wanted
+    assert [warning["code"] for warning in found] == ["unequal_spread"]
+
+
 def test_a_power_that_a_sample_chooses_is_near_enough(frame, folder):
     options = {"formula": "claims ~ x + z", "family": "tweedie"}
     assert_same(priorfit.fit(folder, **options), priorfit.fit(frame, **options), 0.02)

@@ -16,7 +16,7 @@ from priorfit.core.likelihood.families import Family
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.partitioned import Partitioned, Passes
-from priorfit.core.posterior.spread import even_places
+from priorfit.core.posterior.spread import anticipate_sample
 from priorfit.core.priors.stated import Normal
 from priorfit.core.solve.solution import Goal
 from priorfit.core.threads import numerics
@@ -123,7 +123,7 @@ class PartsDrafter(Drafter):
         if few.offset is None and family.link is not IDENTITY:  # being exact saves a pass
             level = family.level(np.array([outcome / typical.weight]), np.ones(1), None)
         rows = Partitioned(family, passes, few, int(kept), level, theta, counted)
-        rows.pieces_at(even_places(rows.length), now=False)  # for the test of unequal spread
+        anticipate_sample(rows)
         if theta is not None:
             rows.anticipate(theta)
         if self.plan.curves:

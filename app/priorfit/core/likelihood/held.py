@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from priorfit.core.arrays import NO_INDICES, Floats, Indices
+from priorfit.core.arrays import Floats, Indices
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.partitioned import TableRows
 from priorfit.core.linalg.basis import Basis
@@ -70,7 +70,7 @@ def hold(
     seen, none = (before.seen if before else missed) + arrivals, np.empty(0)
     fades, priorities = (before.fades, before.priorities) if before else (none, none)
     if len(fades) + arrivals <= room:
-        rows = gathered(batch, np.arange(arrivals), before, np.arange(len(fades)))
+        rows = joined([*([before.rows] if before else []), *batch.pieces_at(np.arange(arrivals))])
         return HeldRows(rows, np.append(fades, np.ones(arrivals)), priorities, seen)
     # Rows are numbered through the held ones and on through the batch.
     random, sampled, end = np.random.default_rng(seen), room // 2, len(fades) + arrivals
@@ -83,7 +83,8 @@ def hold(
     kept = np.append(older[best], np.arange(first_latest, end))
     old, new = kept[kept < len(fades)], kept[kept >= len(fades)] - len(fades)
     fades = np.append(fades[old], np.ones(len(new)))
-    return HeldRows(gathered(batch, new, before, old), fades, priorities[best], seen)
+    rows = joined([*([before.rows.take(old)] if before else []), *batch.pieces_at(new)])
+    return HeldRows(rows, fades, priorities[best], seen)
 
 
 def _smallest_draws(random: np.random.Generator, among: int, most: int) -> tuple[Indices, Floats]:
@@ -94,11 +95,8 @@ def _smallest_draws(random: np.random.Generator, among: int, most: int) -> tuple
     return random.choice(among, count, replace=False), sums / total
 
 
-def gathered(
-    batch: TableRows, new: Indices, before: HeldRows | None = None, old: Indices = NO_INDICES
-) -> Observations:
-    """A centred copy of some held rows and some of the batch's."""
-    parts = [*([before.rows.take(old)] if before else []), *batch.pieces_at(new)]
+def joined(parts: list[Observations]) -> Observations:
+    """A centred copy of some rows, one after another."""
     matrices = [_padded(part.matrix, len(parts[-1].matrix.codes)) for part in parts]
     dense = np.vstack([each.dense - each.origin for each in matrices])
     codes = np.hstack([each.codes for each in matrices])
@@ -106,8 +104,8 @@ def gathered(
     if any(each.values is not None for each in matrices):
         matrix.values = np.hstack([each.cells for each in matrices])
     lines = list(map(lines_of, parts))
-    joined: dict[str, Any] = {name: np.hstack([each[name] for each in lines]) for name in lines[0]}
-    return replace(parts[-1], matrix=matrix, **joined)
+    stacked: dict[str, Any] = {name: np.hstack([each[name] for each in lines]) for name in lines[0]}
+    return replace(parts[-1], matrix=matrix, **stacked)
 
 
 def _padded(matrix: Matrix, lines: int) -> Matrix:

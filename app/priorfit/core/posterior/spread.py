@@ -4,14 +4,17 @@ Each test is an F test of the mean squared Pearson residual, in the rows that st
 way, against that of all rows. It allows for the residuals' kurtosis, as Koenker (1981) does.
 """
 
+import operator
+from typing import NamedTuple
+
 import numpy as np
 from scipy import special
 
 from priorfit.core.arrays import Floats, Indices, Mask
 from priorfit.core.kernels.levels import level_sums
-from priorfit.core.likelihood.held import gathered
+from priorfit.core.likelihood.held import joined
 from priorfit.core.likelihood.observations import Observations
-from priorfit.core.likelihood.partitioned import TableRows
+from priorfit.core.likelihood.partitioned import Partitioned, TableRows
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.posterior.sandwich import Sandwich
 
@@ -84,39 +87,91 @@ def _weighings(matrix: Matrix, eta: Floats, squares: Floats) -> Floats:
     return np.hstack([high, low, both, np.array(levels)[:, counts >= FEWEST_IN_A_LEVEL]])
 
 
-def _sample(table: TableRows) -> Observations:
-    """Copies of rows from all over the table, and as many again of those that are rare."""
-    rows = table.preview
-    if rows.frequency is None and rows.count <= SAMPLE_ROWS:
-        return rows
-    chosen, rare = _spaced(rows, np.arange(rows.matrix.rows)), _rare(rows)
-    if rows is not table and rows.frequency is None and not rare.any():
-        return gathered(table, even_places(table.length))
-    return rows.take(np.append(chosen[~rare[chosen]], _spaced(rows, np.flatnonzero(rare))))
+class Rarity(NamedTuple):
+    """Which rows are rare: those of a rare level, and those that a column of flags picks out."""
 
+    levels: list[Mask]  # for each line of codes
+    flags: list[tuple[int, float]]  # a dense column, and how far out its usual rows lie
 
-def _spaced(rows: Observations, among: Indices) -> Indices:
-    if rows.frequency is None:
-        return among[even_places(len(among))]
-    ends = rows.frequency[among].cumsum()
-    return among[np.searchsorted(ends, even_places(int(ends.max(initial=0))), side="right")]
-
-
-def even_places(total: int) -> Indices:
-    """Out of step with any cycle in the rows."""
-    turns = np.arange(count := min(total, SAMPLE_ROWS))
-    return ((turns + turns * _GOLDEN % 1) * (total / max(count, 1))).astype(np.intp)
-
-
-def _rare(rows: Observations) -> Mask:
-    """The rows of a rare level, and those that a column of flags picks out."""
-    matrix, rare = rows.matrix, np.zeros(rows.matrix.rows, dtype=bool)
-    for codes in matrix.codes:
-        rare |= (np.bincount(codes, rows.frequency) < RARE_SHARE * rows.count)[codes]
-    if known := matrix.surveyed:
+    @classmethod
+    def of(cls, matrix: Matrix, level_counts: Floats) -> "Rarity":
+        levels = [(line > 0) & (line < RARE_SHARE * line.sum()) for line in level_counts]
+        if not (known := matrix.surveyed):
+            return cls(levels, [])
         shares = known.squares / matrix.rows / (known.highest - known.lowest) ** 2
         ends = np.minimum(matrix.origin - known.lowest, known.highest - matrix.origin)
         flags = (shares < RARE_SHARE) & (ends <= 2 * shares * (known.highest - known.lowest))
-        for at in np.flatnonzero(flags):
-            rare |= np.abs(matrix.dense[:, at] - matrix.origin[at]) > ends[at] * 2
-    return rare
+        return cls(levels, [(at, 2 * ends[at]) for at in np.flatnonzero(flags)])
+
+    def among(self, matrix: Matrix) -> Mask:
+        rare = np.zeros(matrix.rows, dtype=bool)
+        for levels, codes in zip(self.levels, matrix.codes, strict=True):
+            rare |= levels[codes]
+        for at, usual in self.flags:
+            rare |= np.abs(matrix.dense[:, at] - matrix.origin[at]) > usual
+        return rare
+
+
+def anticipate_sample(table: Partitioned) -> None:
+    """Start on the sample in the next pass, with the preview's guess at the rare levels."""
+    table.ask("levels", None, _level_counts, now=False)
+    _sample_of_parts(table, _level_counts(table.preview), now=False)
+
+
+def _sample(table: TableRows) -> Observations:
+    """Copies of rows from all over the table, and as many again of those that are rare."""
+    if isinstance(table, Partitioned):
+        return joined(_sample_of_parts(table, table.ask("levels", None, _level_counts)))
+    if table.frequency is None and table.count <= SAMPLE_ROWS:
+        return table
+    rare = Rarity.of(table.matrix, _level_counts(table)).among(table.matrix)
+    return _spaced(table, rare, list(map(_even_places, _sizes(table, rare))))
+
+
+def _sample_of_parts(table: Partitioned, counts: Floats, now: bool = True) -> list[Observations]:
+    """The same rows as in memory. Each part must know how many rare ones come before it."""
+    rarity = Rarity.of((few := table.preview).matrix, counts)
+    if few.frequency is None and len(np.unique(rarity.among(few.matrix))) == 1:
+        return table.pieces_at(_even_places(table.length), now)
+
+    def sized(piece: Observations) -> dict[int, list[int]]:
+        return {piece.start: _sizes(piece, rarity.among(piece.matrix))}
+
+    if not (sizes := table.ask("rare", b"".join(rarity.levels), sized, operator.or_, now)):
+        return []
+    ends = np.cumsum(list(sizes.values()), axis=0)
+    before = dict(zip(sizes, ends - list(sizes.values()), strict=True))
+
+    def spaced(piece: Observations) -> list[Observations]:
+        places = map(operator.sub, map(_even_places, ends[-1]), before[piece.start])
+        return [_spaced(piece, rarity.among(piece.matrix), list(places))]
+
+    return list(table.total(spaced))
+
+
+def _level_counts(rows: Observations) -> Floats:
+    width = rows.matrix.size + 1
+    return np.array([np.bincount(codes, rows.frequency, width) for codes in rows.matrix.codes])
+
+
+def _sizes(rows: Observations, rare: Mask) -> list[int]:
+    """The copies of all the rows, and of the rare ones."""
+    copies = rare.sum() if rows.frequency is None else rows.frequency @ rare
+    return [int(rows.count), int(copies)]
+
+
+def _spaced(rows: Observations, rare: Mask, places: list[Indices]) -> Observations:
+    """The usual rows at some places among all the copies, and others among the rare rows'."""
+    found = []
+    for among, own in zip((np.arange(rows.length), np.flatnonzero(rare)), places, strict=True):
+        own = own[own >= 0]
+        if rows.frequency is not None:
+            own = np.searchsorted(rows.frequency[among].cumsum(), own, side="right")
+        found.append(among[own[own < len(among)]])
+    return rows.take(np.append(found[0][~rare[found[0]]], found[1]))
+
+
+def _even_places(total: int) -> Indices:
+    """Out of step with any cycle in the rows."""
+    turns = np.arange(count := min(total, SAMPLE_ROWS))
+    return ((turns + turns * _GOLDEN % 1) * (total / max(count, 1))).astype(np.intp)
