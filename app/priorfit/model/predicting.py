@@ -100,12 +100,11 @@ def _linear(matrix: Matrix, predictor: Predictor) -> Floats:
         pieces = [matrix.take(slice(start, start + step)) for start in range(0, matrix.rows, step)]
         with numerics():
             return np.hstack(in_parallel(lambda piece: _linear(piece, predictor), pieces))
-    product = matrix.times(weights).T
+    product = matrix.times(weights)
     # A row is in one level of a term, so one term's own root loads it as a shared root would.
     crossed = posterior.covariance if posterior and len(matrix.runs) > 1 else None
-    loadings = product[2 : 2 + crossed.shared.shape[1]] if crossed else product[2:]
-    eta = np.empty((3, matrix.rows))
-    eta[:2], eta[2] = product[:2], np.vecdot(loadings, loadings, axis=0)
+    loadings = product[:, 2 : 2 + crossed.shared.shape[1] if crossed else None]
+    eta = np.array([product[:, 0], product[:, 1], np.vecdot(loadings, loadings)])
     if crossed and crossed.own.size:
         eta[2] += crossed.own_variances(matrix)
     return eta
@@ -120,15 +119,13 @@ def outcomes(
     # Where intervals are plain arithmetic, a lone row is far quicker as numbers than as arrays.
     is_plain = weights is None and not is_sampled and (family.least_squares or family.link is LOGIT)
     is_lone = is_plain and placed.eta.size == 3
-    peak, center, variance = placed.eta.ravel().tolist() if is_lone else placed.eta
+    peak, center, variance = placed.eta[:, 0] if is_lone else placed.eta
     found: dict[str, Any] = {"prediction": family.link.mean(peak)}
     if logged and noise is not None and family.least_squares:
         found["expected"] = peak + noise / (2 if weights is None else 2 * weights)
     if posterior:
-        tail = (1 - level) / 2
-        own = curve = Curve(
-            center, variance**0.5, interval_width(predictor.df, tail), tail, weights
-        )
+        tail, sd = (1 - level) / 2, variance**0.5
+        own = curve = Curve(center, sd, interval_width(predictor.df, tail), tail, weights)
         if is_sampled:
             parts = sampled_rows(posterior, placed)
             low, high = np.hstack([sample_ends(draws, tail) for _, draws in parts])

@@ -64,9 +64,7 @@ def predict(
         if options.draws:
             found["draws"] = _draws(model, placed, options, groups, weights)
         if inputs.kept is not None:
-            found = {
-                name: _with_gaps(own, inputs.kept, lines, groups) for name, own in found.items()
-            }
+            found = {name: _with_gaps(v, inputs.kept, lines, groups) for name, v in found.items()}
         warnings = placed.warnings
     if kept:
         found = predicting.with_columns(kept, found, "/total" if options.total else "/keep")
