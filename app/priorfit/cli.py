@@ -167,7 +167,7 @@ def load(given: Namespace) -> None:
 @_command("COPY --store")
 def backup(given: Namespace) -> None:
     """Write a consistent copy of a SQLite store, even while it is being served."""
-    from priorfit.store.backup import back_up
+    from priorfit.store.sqlite import back_up
 
     back_up(given.store or os.environ.get("PRIORFIT_STORE") or "priorfit.db", given.copy)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from itertools import islice
-from typing import Any, ClassVar, NotRequired
+from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
@@ -21,7 +21,7 @@ class Fault(TypedDict):
 class PriorfitError(Exception):
     """A refusal: a stable `code` for programs, and a `detail` that names the cause and the mend."""
 
-    status: ClassVar[int] = 500
+    status = 500
 
     def __init__(self, code: str, detail: str, errors: Iterable[Fault] = (), **extra: Any) -> None:
         self.code = code

@@ -9,7 +9,8 @@ import statsmodels.api as sm
 
 from priorfit.errors import PriorfitError
 from priorfit.schemas.model import PredictionReply
-from priorfit.server.workers.formats import ARROW_FILE, negotiate
+from priorfit.server.http.sending import negotiate
+from priorfit.server.workers.formats import ARROW_FILE
 from priorfit.tables.read import ARROW_STREAM
 from priorfit.tables.writers import write_arrow
 from tests.support.models import LINE, fit, refusal

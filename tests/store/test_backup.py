@@ -7,7 +7,7 @@ import pytest
 
 from priorfit.errors import InvalidInput
 from priorfit.store import open_store
-from priorfit.store.backup import back_up
+from priorfit.store.sqlite import back_up
 from tests.store.test_models import add_row, put
 from tests.support.models import LINE, fit
 from tests.support.postgres import execute, find_binaries

@@ -8,7 +8,8 @@ from contextlib import closing
 import pytest
 
 from priorfit.errors import NotFound, Unavailable
-from priorfit.store import Claim, database, open_store, postgres, sqlite
+from priorfit.store import database, open_store, postgres, sqlite
+from priorfit.store.receipts import Claim
 from tests.store.test_models import add_row, put, rows_and_version
 from tests.support.postgres import execute
 from tests.support.stores import counts, flip

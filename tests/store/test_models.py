@@ -13,8 +13,9 @@ from priorfit.model.export import pack_model
 from priorfit.model.fitting import fit_model
 from priorfit.model.updating import update_model
 from priorfit.schemas.fit import FitOptions, UpdateOptions
-from priorfit.store import Claim, Receipt, models, open_store, turns
+from priorfit.store import models, open_store, turns
 from priorfit.store.cache import footprint
+from priorfit.store.receipts import Claim, Receipt
 from priorfit.tables.read import from_python
 from tests.support.postgres import execute
 
@@ -126,7 +127,7 @@ async def test_a_change_reaches_a_replica_that_only_reads(store, replica):
 
 async def test_a_replica_that_missed_part_of_the_log_forgets_everything(location, monkeypatch):
     monkeypatch.setattr(models, "CHANGES_KEPT", 1)
-    monkeypatch.setattr("priorfit.store.store.FOLLOW_SECONDS", 3600)
+    monkeypatch.setattr("priorfit.store.FOLLOW_SECONDS", 3600)
     async with open_store(location) as store, open_store(location) as replica:
         await put(replica)
         for name in "mabc":

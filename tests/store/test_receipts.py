@@ -1,7 +1,8 @@
 import pytest
 
 from priorfit.errors import InvalidInput
-from priorfit.store import Claim, receipts
+from priorfit.store import receipts
+from priorfit.store.receipts import Claim
 from tests.support.postgres import execute
 from tests.support.stores import flip
 

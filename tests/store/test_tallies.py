@@ -4,7 +4,8 @@ import random
 import pytest
 
 from priorfit.errors import Conflict, NotFound, Unavailable
-from priorfit.store import Claim, events, open_store, tallies
+from priorfit.store import events, open_store, tallies
+from priorfit.store.receipts import Claim
 from priorfit.store.tally import Addition
 from tests.support.postgres import execute
 from tests.support.stores import counts, flip

@@ -7,34 +7,23 @@ from contextlib import asynccontextmanager
 from functools import cache, partial
 from importlib.metadata import version
 
-from fastapi import APIRouter, FastAPI
+from fastapi import FastAPI
 from fastapi.middleware import Middleware
 
-from priorfit.server.http.endings import StopNotice
-from priorfit.server.http.guards import KeyRequired, LocalOnly
-from priorfit.server.http.openapi import describe
+from priorfit.server.http.guards import access
 from priorfit.server.http.problems import HANDLERS
-from priorfit.server.http.reach import reach
+from priorfit.server.http.routing import State, bypassing_router
 from priorfit.server.logs import configure_logs
-from priorfit.server.routes import asking, coins, dice, health, metrics, models, page, predictions
+from priorfit.server.routes import asking, models, monitoring, page, tallies
+from priorfit.server.routes.reference import describe
 from priorfit.server.settings import Settings, load_settings
-from priorfit.server.state import State
+from priorfit.server.workers.jobs import warm_server
 from priorfit.server.workers.pool import Pool
-from priorfit.server.workers.warm import warm_server
 from priorfit.server.workers.worker import Template
 from priorfit.store import open_store
 
-# Paths are tried in this order. Predictions are listed for the docs, but go by `RouterBypass`.
-ROUTERS: list[APIRouter] = [
-    predictions.router,
-    coins.router,
-    models.router,
-    asking.router,
-    dice.router,
-    health.router,
-    metrics.router,
-    page.router,
-]
+# Paths are tried in this order.
+ROUTERS = tallies.coins, models.router, asking.router, tallies.dice, monitoring.router, page.router
 
 DESCRIPTION = """\
 Regression with priors. Post a table to `/fit`, get predictions with intervals, and add rows
@@ -51,11 +40,9 @@ def create_app(template: Template | None = None) -> FastAPI:
         description=DESCRIPTION,
         lifespan=partial(_lifespan, settings, template),
         middleware=[
-            Middleware(metrics.RequestTimer),
-            *reach(settings),
-            Middleware(StopNotice),
-            _guard(settings),
-            Middleware(predictions.RouterBypass),
+            Middleware(monitoring.RequestTimer),
+            *access(settings),
+            Middleware(bypassing_router, asking.PREDICTIONS),
         ],
         exception_handlers=HANDLERS,
         redoc_url=None,
@@ -67,12 +54,6 @@ def create_app(template: Template | None = None) -> FastAPI:
     app.router.routes[:0] = [route for router in ROUTERS for route in router.routes]
     app.openapi = cache(lambda: describe(app))  # type: ignore[method-assign]
     return app
-
-
-def _guard(settings: Settings) -> Middleware:
-    if settings.api_key:
-        return Middleware(KeyRequired, key=settings.api_key, read_key=settings.read_key)
-    return Middleware(LocalOnly)
 
 
 @asynccontextmanager
@@ -88,7 +69,7 @@ async def _lifespan(
     ):
         app.state = state = State(settings, store, pool)  # type: ignore[assignment]
         warm_server(sample)
-        sampler = asyncio.create_task(metrics.keep_sampling(state))
+        sampler = asyncio.create_task(monitoring.keep_sampling(state))
         gc.freeze()  # A full collection of all that is imported would stop the loop for 0.1 s.
         yield
         sampler.cancel()

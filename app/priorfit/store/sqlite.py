@@ -1,13 +1,16 @@
 """The store in a SQLite file, or in memory."""
 
 import fcntl
+import os
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any, ClassVar
 
+from priorfit.errors import InvalidInput
 from priorfit.store.backend import LOCK_SECONDS, Backend, Row, SqlConnection
 
 MEMORY = "memory"
@@ -98,3 +101,24 @@ class Sqlite(Backend):
 def _code(error: Exception) -> int:
     """SQLite's primary result code."""
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def back_up(location: str, copy: Path) -> None:
+    """A consistent copy of a store in use. It gets its name only once it is whole and on disk."""
+    if "://" in location or "password=" in location:
+        raise InvalidInput("bad_store", "This copies a SQLite file. For PostgreSQL, use pg_dump.")
+    if copy.exists() or not copy.parent.is_dir():
+        raise InvalidInput("bad_backup", f"{copy} must be a new name in a folder that exists.")
+    store = Path(location).expanduser().absolute()
+    with NamedTemporaryFile(dir=copy.parent, prefix=f".{copy.name}.", delete=False) as partial:
+        try:
+            address = f"{store.as_uri()}?mode=rw"  # By default a missing file would be created.
+            with closing(sqlite3.connect(address, LOCK_SECONDS, uri=True)) as connection:
+                connection.execute("SELECT format FROM priorfit_store").fetchall()
+                connection.execute("VACUUM INTO ?", [partial.name])
+            os.fsync(partial.fileno())
+            Path(partial.name).rename(copy)
+        except sqlite3.Error as error:
+            raise InvalidInput("bad_backup", f"{store} cannot be copied: {error}.") from None
+        finally:
+            Path(partial.name).unlink(missing_ok=True)

@@ -1,4 +1,4 @@
-"""The `Idempotency-Key` header: what makes a request the same request again."""
+"""Which work is still wanted: none whose client has gone, unless it has an `Idempotency-Key`."""
 
 import asyncio
 import hashlib
@@ -8,12 +8,11 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from mmap import mmap
 from weakref import WeakValueDictionary
 
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 
 from priorfit.errors import InvalidInput
-from priorfit.server.http.endings import until_hang_up
 from priorfit.server.http.routing import query_pairs
-from priorfit.store import Claim
+from priorfit.store.receipts import Claim
 
 KEY = re.compile(r"[ -~]{1,255}")
 HASHED_INLINE_BYTES = 2**18
@@ -55,7 +54,7 @@ async def while_wanted(request: Request) -> AsyncIterator[None]:
     """
     key = request.headers.get("idempotency-key")
     async with AsyncExitStack() as turn:
-        async with until_hang_up(request):
+        async with _until_hang_up(request):
             if key is None:
                 yield
                 return
@@ -65,3 +64,25 @@ async def while_wanted(request: Request) -> AsyncIterator[None]:
 
 def _hash(content: Content) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+@asynccontextmanager
+async def _until_hang_up(request: Request) -> AsyncIterator[None]:
+    """Cancels the block if the client goes. The request's body must have been read."""
+
+    async def watch() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+        deadline.reschedule(0)
+
+    try:
+        async with asyncio.timeout(None) as deadline:
+            watcher = asyncio.create_task(watch())
+            try:
+                yield
+            finally:
+                watcher.cancel()
+    except TimeoutError:
+        if deadline.expired():
+            raise ClientDisconnect from None
+        raise

@@ -6,25 +6,24 @@ from http import HTTPStatus
 from typing import Any
 
 from fastapi import Request, Response
-from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 from starlette.routing import Match
 from starlette.status import WS_1008_POLICY_VIOLATION
 from starlette.types import Send
 
-from priorfit.errors import Fault, InvalidInput, NotFound, PriorfitError
+from priorfit.errors import NotFound, PriorfitError
 from priorfit.schemas.service import PROBLEM_MEDIA_TYPE
 from priorfit.server.logs import internal_error
 
-_METHODS = ("GET", "POST", "PUT", "DELETE")
+METHODS = ("GET", "POST", "PUT", "DELETE")
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 
 
-class MethodNotAllowed(PriorfitError):
-    """The path exists, but not with this method."""
-
-    status = 405
+def refusal(status: int, code: str, detail: str) -> PriorfitError:
+    """An error whose status means something only over HTTP."""
+    error = PriorfitError(code, detail)
+    error.status = status
+    return error
 
 
 def problem_text(error: PriorfitError) -> str:
@@ -50,24 +49,12 @@ async def close_socket(error: PriorfitError, send: Send) -> None:
     await send({"type": "websocket.close", "code": WS_1008_POLICY_VIOLATION, "reason": error.code})
 
 
-async def _refused(request: Request, error: PriorfitError) -> Response:
-    return problem_response(error)
-
-
-async def _bad_parameters(request: Request, error: RequestValidationError) -> Response:
-    faults = []
-    for fault in error.errors():
-        name = "/".join(map(str, fault["loc"][1:]))
-        faults.append(Fault(pointer=f"/{name}", detail=f"`{name}`: {fault['msg']}."))
-    return problem_response(InvalidInput("invalid_option", faults[0]["detail"], faults))
-
-
 async def _no_route(request: Request, error: HTTPException) -> Response:
     # The router's own Allow header knows only the first route that has this path.
-    allowed = ", ".join(method for method in _METHODS if _is_routed(request, method))
+    allowed = ", ".join(method for method in METHODS if _is_routed(request, method))
     if error.status_code == HTTPStatus.METHOD_NOT_ALLOWED:
-        refusal = MethodNotAllowed("method_not_allowed", f"This path takes only {allowed}.")
-        return problem_response(refusal, {"Allow": allowed})
+        wrong = refusal(405, "method_not_allowed", f"This path takes only {allowed}.")
+        return problem_response(wrong, {"Allow": allowed})
     return problem_response(NotFound("no_such_route", "No route has this path. /docs lists them."))
 
 
@@ -76,19 +63,9 @@ def _is_routed(request: Request, method: str) -> bool:
     return any(route.matches(scope)[0] is Match.FULL for route in request.app.routes)
 
 
-async def _cut_off(request: Request, error: ClientDisconnect) -> Response:
-    return problem_response(InvalidInput("body_cut_off", "The body was not sent to its end."))
-
-
 async def _crashed(request: Request, error: Exception) -> Response:
     # The error goes on to uvicorn, which logs it and closes the connection.
     return problem_response(internal_error(), {"Connection": "close"})
 
 
-HANDLERS: dict[Any, Any] = {
-    PriorfitError: _refused,
-    RequestValidationError: _bad_parameters,
-    HTTPException: _no_route,
-    ClientDisconnect: _cut_off,
-    Exception: _crashed,
-}
+HANDLERS: dict[Any, Any] = {HTTPException: _no_route, Exception: _crashed}

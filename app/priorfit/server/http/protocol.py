@@ -8,8 +8,8 @@ from http import HTTPStatus
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from priorfit.errors import PriorfitError
-from priorfit.server.http.problems import problem_response
-from priorfit.server.http.routing import ARRIVED, Stalled
+from priorfit.server.http.problems import problem_response, refusal
+from priorfit.server.http.receiving import ARRIVED
 from priorfit.server.settings import load_settings
 
 # The longest URL that the parser takes, and 16 KiB of headers.
@@ -17,18 +17,6 @@ MAX_HEAD_BYTES = 80 * 2**10
 HEAD_SECONDS = 10
 
 _settings = cache(load_settings)
-
-
-class BadRequest(PriorfitError):
-    """The bytes are not an HTTP request."""
-
-    status = 400
-
-
-class HeadTooLarge(PriorfitError):
-    """The request's line and headers are past their limit."""
-
-    status = 431
 
 
 class HttpProtocol(HttpToolsProtocol):
@@ -88,13 +76,13 @@ class HttpProtocol(HttpToolsProtocol):
     def send_400_response(self, msg: str) -> None:
         if self._head_bytes > MAX_HEAD_BYTES:
             detail = f"The URL and headers take over {MAX_HEAD_BYTES >> 10} KiB. POST the data."
-            self._refuse(HeadTooLarge("headers_too_large", detail))
+            self._refuse(refusal(431, "headers_too_large", detail))
             return
         detail = (
             "The request is not valid HTTP. Percent-encode spaces and accents in the URL "
             "(curl -G --data-urlencode 'town=La Paz'), and POST what does not fit in 64 KiB."
         )
-        self._refuse(BadRequest("bad_request", detail))
+        self._refuse(refusal(400, "bad_request", detail))
 
     def _expect_head(self, seconds: float) -> None:
         self._head_timer = self._head_timer or self.loop.call_later(seconds, self._give_up_on_head)
@@ -102,7 +90,7 @@ class HttpProtocol(HttpToolsProtocol):
     def _give_up_on_head(self) -> None:
         if self._head_bytes:
             detail = "The request's headers did not arrive in time. Send the request again."
-            self._refuse(Stalled("headers_stalled", detail))
+            self._refuse(refusal(408, "headers_stalled", detail))
         self.transport.close()
 
     def _expect_reading(self, unsent_before: float = float("inf")) -> None:

@@ -1,35 +1,71 @@
 """Take in a request's options and body, without parsing its table or holding much in memory."""
 
+import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager
 from tempfile import SpooledTemporaryFile
-from typing import Any
 
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
-from starlette.requests import HTTPConnection, Request
+from starlette.requests import ClientDisconnect, Request
 
 from priorfit.errors import InvalidInput, TooLarge, UnsupportedMedia, bad_option
-from priorfit.schemas.base import Options, parse_options
 from priorfit.server.http.idempotency import while_wanted
-from priorfit.server.http.routing import body_chunks, media_type, query_pairs
+from priorfit.server.http.problems import refusal
+from priorfit.server.http.routing import media_type, query_pairs
 from priorfit.server.workers.formats import JSON
-from priorfit.server.workers.options import gather_options
+from priorfit.server.workers.messages import IN_MEMORY_BYTES, Upload, no_disk_space
 from priorfit.server.workers.pool import JobQueue
-from priorfit.server.workers.upload import IN_MEMORY_BYTES, Upload, no_disk_space
 from priorfit.tables.read import TABLE_MEDIA_TYPES
 from priorfit.tables.read.json_chunks import MAX_VALUE_BYTES
 
 FORM = "multipart/form-data"
 TABLE_BODIES = (JSON, FORM, *TABLE_MEDIA_TYPES)
 
+# The key in a scope whose whole body has come.
+ARRIVED = "priorfit.arrived"
+# A body that brings less than this in PRIORFIT_STALL_SECONDS has stalled.
+_LEAST_PROGRESS_BYTES = 1024
 _MAX_PARTS = 32
 
 
-def read_query(
-    schema: type[Options], connection: HTTPConnection, beside: dict[str, Any] | None = None
-) -> Options:
-    return parse_options(schema, gather_options(query_pairs(connection), beside or {}))
+async def body_chunks(request: Request, limit: int) -> AsyncGenerator[bytes]:
+    """The body as it arrives, refused once it stalls or is known to pass `limit` bytes."""
+    _check_size(int(request.headers.get("content-length", 0)), limit)
+    seconds, now = request.app.state.settings.stall_seconds, asyncio.get_running_loop().time
+    size, due, patience, has_more = 0, _LEAST_PROGRESS_BYTES, seconds, True
+    while has_more:
+        began = now()
+        try:
+            async with asyncio.timeout(patience):
+                message = await request.receive()
+        except TimeoutError:
+            detail = f"Too little of the body came in {seconds:g} seconds. Send the request again."
+            raise refusal(408, "body_stalled", detail) from None
+        if message["type"] == "http.disconnect":
+            raise ClientDisconnect
+        chunk, has_more = message.get("body", b""), message.get("more_body", False)
+        _check_size(size := size + len(chunk), limit)
+        patience -= now() - began
+        if size >= due:
+            due, patience = size + _LEAST_PROGRESS_BYTES, seconds
+        yield chunk
+
+
+async def read_body(request: Request, limit: int) -> bytes:
+    if ARRIVED in request.scope:  # Watching for a stall would slow a one-row prediction by 6%.
+        if (message := await request.receive())["type"] == "http.disconnect":
+            raise ClientDisconnect
+        body: bytes = message["body"]
+        _check_size(len(body), limit)
+        return body
+    return b"".join([chunk async for chunk in body_chunks(request, limit)])
+
+
+def _check_size(size: int, limit: int) -> None:
+    if size > limit:
+        detail = f"The body is larger than the limit of {limit:,} bytes. Send it in parts."
+        raise TooLarge("body_too_large", detail)
 
 
 @asynccontextmanager

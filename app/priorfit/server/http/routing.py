@@ -1,34 +1,27 @@
-"""What the routes share: a cheap way to be called, and ways to read a body and to reply."""
+"""What the routes share: a cheap way to be called, the application's parts and the query string."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping
-from typing import Any
+from collections.abc import Awaitable, Sequence
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect, HTTPConnection
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
-from priorfit.errors import PriorfitError, TooLarge, bad_option
-from priorfit.schemas.base import LONGEST_QUOTE, pointer
-from priorfit.server.workers.formats import JSON, encode_json
+from priorfit.errors import InvalidInput, PriorfitError, Unavailable, bad_option
+from priorfit.schemas.base import LONGEST_QUOTE, Options, parse_options, pointer
+from priorfit.server.http.problems import problem_response
+from priorfit.server.settings import Settings
+from priorfit.server.workers.options import gather_options
+from priorfit.server.workers.pool import Pool
+from priorfit.store import Store
 from priorfit.tables.spelling import excerpt
 
 # Where in its scope a request holds the tag of the model's version that it read or wrote.
 TAG = "priorfit.tag"
 _PAIRS = "priorfit.pairs"
-
-# The key in a scope whose whole body has come.
-ARRIVED = "priorfit.arrived"
-# A body that brings less than this in PRIORFIT_STALL_SECONDS has stalled.
-_LEAST_PROGRESS_BYTES = 1024
-
-
-class Stalled(PriorfitError):
-    """The client stopped sending its request."""
-
-    status = 408
 
 
 class PlainRoute(APIRoute):
@@ -45,20 +38,47 @@ class PlainRoute(APIRoute):
         self._known = [one["name"] for one in documented if one["in"] == "query"]
         self._takes_any = any(one.get("explode") for one in documented)
 
-    async def answer(self, request: Request) -> Response:
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        try:
+            response: Response = await self.endpoint(self._checked(Request(scope, receive)))
+            if tag := scope.get(TAG):
+                response.raw_headers.append((b"etag", f'"{tag}"'.encode()))
+        except PriorfitError as error:
+            response = problem_response(error)
+        except ClientDisconnect:
+            detail = "The body was not sent to its end."
+            response = problem_response(InvalidInput("body_cut_off", detail))
+        except asyncio.CancelledError:  # By uvicorn, at the end of the drain.
+            detail = "The service is stopping. Send the request again, under its Idempotency-Key."
+            response = problem_response(Unavailable("stopping", detail))
+        await response(scope, receive, send)
+
+    def _checked(self, request: Request) -> Request:
         for name, _ in () if self._takes_any else query_pairs(request):
             if name not in self._known:
                 known = ", ".join(self._known) or "none"
                 detail = f"{excerpt(name)} is an unknown option; this route takes {known}."
                 raise bad_option("invalid_option", pointer(name[:LONGEST_QUOTE]), detail)
-        response: Response = await self.endpoint(request)
-        if tag := request.scope.get(TAG):
-            response.raw_headers.append((b"etag", f'"{tag}"'.encode()))
-        return response
+        return request
 
-    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
-        response = await self.answer(Request(scope, receive))
-        await response(scope, receive, send)
+
+def bypassing_router(app: ASGIApp, routes: Sequence[PlainRoute]) -> ASGIApp:
+    """Takes requests straight to these routes, as the router costs a tenth of a prediction."""
+    by_method = {method: route for route in routes for method in route.methods or ()}
+
+    def dispatch(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        route = by_method.get(scope.get("method", ""))
+        if not (route and (found := route.path_regex.fullmatch(route_path(scope)))):
+            return app(scope, receive, send)
+        scope["route"], scope["path_params"] = route, found.groupdict()
+        return route.app(scope, receive, send)
+
+    return dispatch
+
+
+def route_path(scope: Scope) -> str:
+    path: str = scope["path"].removeprefix(scope.get("root_path", ""))
+    return path or "/"
 
 
 def media_type(request: Request) -> str:
@@ -78,46 +98,18 @@ def query_pairs(connection: HTTPConnection) -> list[tuple[str, str]]:
     return pairs
 
 
-async def body_chunks(request: Request, limit: int) -> AsyncGenerator[bytes]:
-    """The body as it arrives, refused once it stalls or is known to pass `limit` bytes."""
-    _check_size(int(request.headers.get("content-length", 0)), limit)
-    seconds, now = request.app.state.settings.stall_seconds, asyncio.get_running_loop().time
-    size, due, patience, has_more = 0, _LEAST_PROGRESS_BYTES, seconds, True
-    while has_more:
-        began = now()
-        try:
-            async with asyncio.timeout(patience):
-                message = await request.receive()
-        except TimeoutError:
-            detail = f"Too little of the body came in {seconds:g} seconds. Send the request again."
-            raise Stalled("body_stalled", detail) from None
-        if message["type"] == "http.disconnect":
-            raise ClientDisconnect
-        chunk, has_more = message.get("body", b""), message.get("more_body", False)
-        _check_size(size := size + len(chunk), limit)
-        patience -= now() - began
-        if size >= due:
-            due, patience = size + _LEAST_PROGRESS_BYTES, seconds
-        yield chunk
+def read_query(
+    schema: type[Options], connection: HTTPConnection, beside: dict[str, Any] | None = None
+) -> Options:
+    return parse_options(schema, gather_options(query_pairs(connection), beside or {}))
 
 
-async def read_body(request: Request, limit: int) -> bytes:
-    if ARRIVED in request.scope:  # Watching for a stall would slow a one-row prediction by 6%.
-        if (message := await request.receive())["type"] == "http.disconnect":
-            raise ClientDisconnect
-        body: bytes = message["body"]
-        _check_size(len(body), limit)
-        return body
-    return b"".join([chunk async for chunk in body_chunks(request, limit)])
+class State(NamedTuple):
+    settings: Settings
+    store: Store
+    pool: Pool
 
 
-def _check_size(size: int, limit: int) -> None:
-    if size > limit:
-        detail = f"The body is larger than the limit of {limit:,} bytes. Send it in parts."
-        raise TooLarge("body_too_large", detail)
-
-
-def json_response(
-    content: Any, status: int = 200, headers: Mapping[str, str] | None = None
-) -> Response:
-    return Response(encode_json(content), status, headers, JSON)
+def state_of(connection: HTTPConnection) -> State:
+    state: State = connection.scope["app"].state
+    return state

@@ -1,4 +1,4 @@
-"""The routes that make, change, read and delete models."""
+"""The routes that make, change, read and delete models and their versions."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,19 +8,19 @@ from fastapi import APIRouter, Request, Response
 
 from priorfit.limits import Limits
 from priorfit.model.state import Model
+from priorfit.schemas.base import parse_options
 from priorfit.schemas.service import ExportOptions, LoadOptions, Page, VersionChoice
 from priorfit.server.http.idempotency import claim_of
-from priorfit.server.http.receiving import read_query, received
-from priorfit.server.http.routing import TAG, PlainRoute, json_response, read_body
-from priorfit.server.http.sending import response_of
+from priorfit.server.http.receiving import read_body, received
+from priorfit.server.http.routing import TAG, PlainRoute, query_pairs, read_query, state_of
+from priorfit.server.http.sending import json_response, response_of
 from priorfit.server.routes import reference
-from priorfit.server.routes.versions import expected_by, model_of
-from priorfit.server.state import state_of
 from priorfit.server.workers import jobs
 from priorfit.server.workers.formats import JSON
-from priorfit.server.workers.options import read_object
-from priorfit.server.workers.upload import EncodedReply, Upload
-from priorfit.store import Receipt
+from priorfit.server.workers.messages import EncodedReply, Upload
+from priorfit.server.workers.options import gather_options, read_object
+from priorfit.store.models import Expected
+from priorfit.store.receipts import Receipt
 
 _ROLLBACK_BYTES = 1000
 
@@ -160,3 +160,24 @@ def _created(request: Request, receipt: Receipt) -> Response:
 def _written(request: Request, receipt: Receipt, status: int = 200, **headers: str) -> Response:
     request.scope[TAG] = receipt.tag
     return Response(receipt.reply, status, headers, JSON)
+
+
+async def model_of(request: Request, parameter: str = "version") -> Model:
+    """The model in the path, at the version in the query. The reply will carry its ETag.
+
+    The parameter is taken out of the query, which leaves the route only its own options.
+    """
+    version, pairs = None, query_pairs(request)
+    if parameter in dict(pairs):
+        asked = [("version", text) for name, text in pairs if name == parameter]
+        version = parse_options(VersionChoice, gather_options(asked, {})).version
+        pairs[:] = [pair for pair in pairs if pair[0] != parameter]
+    entry = await state_of(request).store.models.get(request.scope["path_params"]["id"], version)
+    request.scope[TAG] = entry.tag
+    return entry.model
+
+
+def expected_by(request: Request) -> Expected:
+    """The tags in If-Match. A weak one keeps its `W/`, and so matches nothing (RFC 9110)."""
+    lines = request.headers.getlist("if-match")
+    return [tag.strip(' \t"') for tag in ",".join(lines).split(",")] if lines else None

@@ -1,34 +1,83 @@
-"""Flips that keep coming: the lines of an NDJSON body, or the messages of a WebSocket."""
+"""Flips in commits that hold up no other write: from a large body, a stream or a WebSocket."""
 
 import asyncio
 import hashlib
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from functools import partial
+from typing import Self
 
 import msgspec
 from fastapi import Request, WebSocket, WebSocketDisconnect
 
 from priorfit.counts.flips import BadFlip, Flips, read_lines
+from priorfit.counts.replies import describe_coin
 from priorfit.counts.requests import CoinOptions
 from priorfit.errors import InvalidInput, PriorfitError, TooLarge, Unavailable
 from priorfit.server.http.idempotency import claim_of
 from priorfit.server.http.lines import line_batches
 from priorfit.server.http.problems import close_socket, problem_text
-from priorfit.server.http.receiving import read_query
-from priorfit.server.routes.commits import Progress, Sink, coin_reply, commit, commit_parts
-from priorfit.server.routes.tallies import READ_INLINE
-from priorfit.server.state import state_of
-from priorfit.server.workers.counting import EVENTS_A_COMMIT, coin_addition, read_socket_message
-from priorfit.server.workers.formats import JSON
+from priorfit.server.http.routing import read_query, state_of
+from priorfit.server.workers.counting import (
+    EVENTS_A_COMMIT,
+    Counted,
+    coin_addition,
+    read_socket_message,
+)
+from priorfit.server.workers.formats import JSON, encode_json
+from priorfit.server.workers.messages import Upload
 from priorfit.server.workers.pool import JobQueue
-from priorfit.server.workers.upload import Upload
-from priorfit.store import Claim, Receipt, Store
-from priorfit.store.receipts import key_reused
+from priorfit.store import Store
+from priorfit.store.receipts import Claim, Receipt, key_reused
 from priorfit.store.tallies import Step, Write
-from priorfit.store.tally import Tally, add
+from priorfit.store.tally import Added, Tally, add
 
+Sink = Callable[[Write], Awaitable[Receipt]]
+
+# Writes that wait together share a commit, so long ones go one at a time.
+_long_writes = asyncio.Lock()
 NDJSON = "application/x-ndjson"
 MAX_UNSTORED_EVENTS = 200_000
+# So many bytes of JSON take a millisecond or two to read.
+READ_INLINE = 2000
+
+
+class Progress(msgspec.Struct):
+    """The part of a reply that adds up over the steps."""
+
+    accepted: int = 0
+    duplicates: int = 0
+
+    @classmethod
+    def of(cls, receipt: Receipt | None) -> Self:
+        return msgspec.json.decode(receipt.reply, type=cls) if receipt else cls()
+
+
+def coin_reply(coin_id: str | None, level: float, earlier: Progress, added: Added) -> bytes:
+    totals = {
+        "accepted": earlier.accepted + added.accepted,
+        "duplicates": earlier.duplicates + added.duplicates,
+    }
+    coin = describe_coin(added.tally.shapes, added.tally.counts, level)
+    return encode_json({"id": coin_id, **coin, **totals})
+
+
+async def commit(sink: Sink, write: Write) -> Receipt:
+    if len(write.addition.events) < EVENTS_A_COMMIT / 2:
+        return await sink(write)
+    async with _long_writes:
+        return await sink(write)
+
+
+async def commit_parts(sink: Sink, counted: Counted, claim: Claim | None = None) -> bytes:
+    """The reply. A claim's receipt counts the parts that remain, so a retry goes on from there."""
+    remaining, receipt = len(counted.earlier_events) + 1, None
+    while True:
+        answer = partial(coin_reply, counted.id or None, counted.level, Progress.of(receipt))
+        step = Step(remaining, remaining - 1, "")
+        receipt = await commit(sink, Write(counted.part(remaining), answer, claim, step))
+        if not (remaining := receipt.lines):
+            return receipt.reply
 
 
 class UnstoredCoin:

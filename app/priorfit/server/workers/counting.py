@@ -14,8 +14,8 @@ from priorfit.counts.requests import MAX_SIDES, CoinOptions, CoinUpdate, DieUpda
 from priorfit.errors import TooLarge, bad_option
 from priorfit.schemas.base import parse_options
 from priorfit.server.workers.formats import encode_json
+from priorfit.server.workers.messages import Upload
 from priorfit.server.workers.options import gather_options, read_object
-from priorfit.server.workers.upload import Upload
 from priorfit.store.tally import FAILURE, SUCCESS, Added, Addition, Tally, add
 from priorfit.tables.labels import canonical_label
 

@@ -1,4 +1,4 @@
-"""Replies as JSON, and tables in whichever form `Accept` asks for.
+"""Replies as JSON, and tables as CSV or Arrow too.
 
 A large reply is encoded as its client reads it. Text takes over twice the space of the numbers, and
 a few unread replies on their way to disk would hold up the store's commits.
@@ -12,7 +12,7 @@ import pickle
 import weakref
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import partial
 from itertools import chain
 from tempfile import TemporaryFile
 from typing import Any
@@ -21,8 +21,7 @@ import msgspec
 import numpy as np
 
 from priorfit.core.arrays import Floats
-from priorfit.errors import PriorfitError
-from priorfit.server.workers.upload import EncodedReply, Upload, no_disk_space
+from priorfit.server.workers.messages import EncodedReply, Upload, no_disk_space
 from priorfit.tables.read import ARROW_FILE, ARROW_STREAM, CSV
 from priorfit.tables.writers import arrow_pieces, write_csv
 
@@ -33,12 +32,6 @@ _CELLS_AT_ONCE = 2**15
 _SENT_AT_ONCE = 2**19  # bytes
 
 Piece = bytes | Callable[[], bytes]
-
-
-class NotAcceptable(PriorfitError):
-    """The route cannot answer in any type that `Accept` names."""
-
-    status = 406
 
 
 class SpooledColumn:
@@ -144,32 +137,6 @@ def _slices(columns: Collection[Any]) -> list[slice]:
     width = sum(math.prod(column.shape[1:]) for column in columns)
     step = _CELLS_AT_ONCE // (width or 1) + 1
     return [slice(start, min(start + step, rows)) for start in range(0, rows or 1, step)]
-
-
-@lru_cache(maxsize=64)
-def negotiate(accept: str) -> str:
-    """The reply type that the header likes most; of equals, the one it names most exactly."""
-    ranges = dict(map(_range_and_quality, (accept or "*/*").lower().split(",")))
-
-    def rank(kind: str) -> tuple[float, int]:
-        for vagueness, name in enumerate((kind, kind.partition("/")[0] + "/*", "*/*")):
-            if name in ranges:
-                return ranges[name], -vagueness
-        return 0, 0
-
-    best = max(REPLY_TYPES, key=rank)
-    if not rank(best)[0] > 0:
-        detail = f"Set the Accept header to one of {', '.join(REPLY_TYPES)}."
-        raise NotAcceptable("not_acceptable", detail)
-    return best
-
-
-def _range_and_quality(item: str) -> tuple[str, float]:
-    name, _, quality = item.replace(" ", "").partition(";q=")
-    try:
-        return name.partition(";")[0], float(quality)
-    except ValueError:
-        return name.partition(";")[0], 1.0
 
 
 def encode_answer(reply: dict[str, Any], kind: str) -> EncodedReply:

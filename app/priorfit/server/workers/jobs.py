@@ -4,23 +4,33 @@ from collections.abc import Collection
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from priorfit.core.threads import CORES
 from priorfit.errors import bad_option
-from priorfit.limits import Limits
+from priorfit.limits import DEFAULT_LIMITS, Limits
 from priorfit.model.ask.predictions import predict
 from priorfit.model.ask.questions import QUESTIONS
 from priorfit.model.export import dump_model, load_model, pack_model
 from priorfit.model.fitting import fit_model
 from priorfit.model.state import Model
 from priorfit.model.updating import update_model
+from priorfit.model.warm import warm_up
 from priorfit.schemas.base import LONGEST_QUOTE, Options, Schema, parse_options, pointer
 from priorfit.schemas.dataset import PreviewOptions
 from priorfit.schemas.fit import FitOptions, PredictOptions, ReadOptions, UpdateOptions
 from priorfit.server.workers.column_samples import sample_columns
-from priorfit.server.workers.formats import JSON, SpooledColumn, encode_answer, json_reply, reply_of
+from priorfit.server.workers.counting import read_flips
+from priorfit.server.workers.formats import (
+    JSON,
+    REPLY_TYPES,
+    SpooledColumn,
+    encode_answer,
+    json_reply,
+    reply_of,
+)
+from priorfit.server.workers.messages import EncodedReply, Upload
 from priorfit.server.workers.options import gather_options, read_object
-from priorfit.server.workers.upload import EncodedReply, Upload
 from priorfit.tables.conventions import FRESH
-from priorfit.tables.read import from_python, from_query, read_json, read_table
+from priorfit.tables.read import CSV, from_python, from_query, read_json, read_table
 from priorfit.tables.read.reading import DEFAULT_READING, EVERY_ROW, Reading
 from priorfit.tables.read.unpacking import gunzip
 from priorfit.tables.spelling import excerpt
@@ -29,6 +39,8 @@ from priorfit.tables.table import Table
 LEVEL, VERSION = "_level", "_version"
 # Stands for the media type of a table that is written in the query string.
 QUERY = "query"
+_TABLE = Upload(b"x,kind,y\n0,a,1\n1,b,3\n2,a,2\n3,b,6\n4,a,5\n", CSV, [])
+_ROW = Upload(b'{"data": [{"x": 1, "kind": "a"}]}', JSON, [])
 
 
 class Fitted(NamedTuple):
@@ -139,3 +151,22 @@ def _read_query(model: Model, upload: Upload) -> tuple[Table, dict[str, Any]]:
         )
         raise bad_option("unknown_parameter", pointer(name[:LONGEST_QUOTE]), detail)
     return table, gather_options(levels, {}) if levels else {}
+
+
+def warm_worker() -> Model:
+    """Do each kind of work once, so that no request pays for loading. Returns a small model."""
+    import pyarrow
+
+    pyarrow.set_cpu_count(CORES)  # It knows nothing of a container's quota.
+    warm_up()
+    model = fit(DEFAULT_LIMITS, _TABLE).model
+    for kind in REPLY_TYPES:
+        ask("predict", model, kind, DEFAULT_LIMITS, _TABLE)
+    ask("predict", model, JSON, DEFAULT_LIMITS, _ROW)
+    read_flips(Upload(b"", JSON, []))
+    return model
+
+
+def warm_server(sample: Model) -> None:
+    """The server process only predicts, so a worker fits the model for this."""
+    ask("predict", sample, JSON, DEFAULT_LIMITS, _ROW)

@@ -11,7 +11,7 @@ from priorfit.errors import TooLarge, Unavailable
 from priorfit.model.state import Model
 from priorfit.server.logs import logger
 from priorfit.server.settings import Settings
-from priorfit.server.workers.upload import Upload
+from priorfit.server.workers.messages import Upload
 from priorfit.server.workers.worker import Template, Worker
 
 T = TypeVar("T")

@@ -16,8 +16,7 @@ from functools import partial
 
 from priorfit.errors import PriorfitError, TooLarge
 from priorfit.server.logs import configure_logs, internal_error, logger
-from priorfit.server.workers.channel import PID_BYTES, receive, send
-from priorfit.server.workers.upload import EncodedReply
+from priorfit.server.workers.messages import PID_BYTES, EncodedReply, receive, send
 
 _NICENESS = 5
 
@@ -46,7 +45,7 @@ def run_template(channel: int, lifeline: int) -> None:
     configure_logs()
     slim_libraries()
 
-    from priorfit.server.workers.warm import warm_worker
+    from priorfit.server.workers.jobs import warm_worker
 
     sample = warm_worker()
     gc.freeze()  # A collection in a worker would otherwise copy every shared page.

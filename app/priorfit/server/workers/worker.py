@@ -11,8 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from priorfit.errors import PriorfitError, Unavailable
-from priorfit.server.workers.channel import PID_BYTES, receive, send
-from priorfit.server.workers.upload import Upload
+from priorfit.server.workers.messages import PID_BYTES, Upload, receive, send
 
 T = TypeVar("T")
 

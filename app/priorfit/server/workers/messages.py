@@ -1,14 +1,19 @@
-"""What a request sent and what it gets back, in the forms that cross to and from a worker."""
+"""What crosses between the service's processes: pickles on a socket, and open files beside them."""
 
 import io
 import mmap
 import os
-from typing import NamedTuple
+import pickle
+import socket
+from typing import Any, NamedTuple
 
 from priorfit.errors import Unavailable
 
 # A larger body waits in an unnamed file.
 IN_MEMORY_BYTES = 2**20
+# A worker says that it has a job by sending its process ID.
+PID_BYTES = 4
+_MOST_FILES = 2
 
 
 class Upload(NamedTuple):
@@ -42,3 +47,18 @@ class EncodedReply(NamedTuple):
 def no_disk_space() -> Unavailable:
     detail = "The service has no disk space to hold this body or its reply. Try again later."
     return Unavailable("spool_failed", detail)
+
+
+def send(channel: socket.socket, message: object, *files: int) -> None:
+    socket.send_fds(channel, [b"."], files)
+    # Through a stream, large arrays are neither copied nor moved while the GIL is held.
+    with channel.makefile("wb") as stream:
+        pickle.dump(message, stream, protocol=5)
+
+
+def receive(channel: socket.socket) -> tuple[Any, list[io.FileIO]]:
+    """The next message and its files. The two ends take turns, so nothing is read ahead."""
+    descriptors = socket.recv_fds(channel, 1, _MOST_FILES)[1]
+    files = [io.FileIO(descriptor) for descriptor in descriptors]
+    with channel.makefile("rb") as stream:
+        return pickle.load(stream), files

@@ -1,4 +1,4 @@
-"""Prometheus metrics. With PROMETHEUS_MULTIPROC_DIR set, they add up all server processes."""
+"""Health and Prometheus metrics, which add up all server processes if they share a folder."""
 
 import asyncio
 import os
@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from time import perf_counter
+from typing import Literal
 
 import psutil
 from fastapi import APIRouter, Request, Response
@@ -20,13 +21,16 @@ from prometheus_client import (
     generate_latest,
     multiprocess,
 )
+from pydantic import BaseModel, Field
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from priorfit.server.http.routing import PlainRoute
-from priorfit.server.state import State
+from priorfit.server.http.routing import PlainRoute, State, state_of
+from priorfit.server.http.sending import json_response
+from priorfit.store import Health as StoreHealth
 
 _SAMPLE_SECONDS = 1
 _METHODS = frozenset({"GET", "HEAD", "POST", "PUT", "DELETE"})
+
 
 disable_created_metrics()  # type: ignore[no-untyped-call]
 _registry = CollectorRegistry()
@@ -50,6 +54,30 @@ _models = _gauge("priorfit_cached_models", "Models held in memory.")
 _model_bytes = _gauge("priorfit_cached_model_bytes", "Size of the models held in memory.")
 
 router = APIRouter(tags=["service"], route_class=PlainRoute)
+
+
+class Health(BaseModel):
+    status: Literal["ok", "degraded", "unavailable"] = Field(
+        description="`degraded` when the store refuses writes, or a queue is full."
+    )
+    store: StoreHealth
+    workers: int = Field(description="This server process's workers, busy or to be had.")
+
+
+@router.get(
+    "/health",
+    response_model=Health,
+    responses={503: {"model": Health, "description": "Not ready."}},
+)
+async def health(request: Request) -> Response:
+    """Whether this replica should be sent requests."""
+    _, store, pool = state_of(request)
+    state, workers = await store.health(), pool.ready
+    is_ready = state != "unavailable" and workers > 0
+    is_ok = state == "ok" and not (pool.fits.is_full or pool.predictions.is_full)
+    status = "unavailable" if not is_ready else "ok" if is_ok else "degraded"
+    reply = {"status": status, "store": state, "workers": workers}
+    return json_response(reply, 200 if is_ready else 503)
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
