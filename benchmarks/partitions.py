@@ -24,7 +24,7 @@ from priorfit.limits import DEFAULT_LIMITS
 from priorfit.partitions.fitting import fit_parts
 from priorfit.partitions.sources import Parts, parts_of
 from priorfit.schemas.fit import FitOptions
-from priorfit.tables.read.reading import DEFAULT_READING
+from priorfit.tables.read import DEFAULT_READING
 
 FAMILIES = "gaussian", "binomial"
 ACCURACY = 0.02  # in sds

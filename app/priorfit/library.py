@@ -13,8 +13,7 @@ from priorfit.partitions.fitting import fit_parts
 from priorfit.partitions.sources import Parts, parts_of
 from priorfit.schemas.base import parse_options
 from priorfit.schemas.fit import FitOptions, UpdateOptions
-from priorfit.tables.read import from_python
-from priorfit.tables.read.reading import Reading
+from priorfit.tables.read import Reading, from_python
 
 
 @final

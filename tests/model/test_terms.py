@@ -10,8 +10,7 @@ from priorfit.design.terms import TERMS
 from priorfit.limits import DEFAULT_LIMITS
 from priorfit.model.fitting.drafting import Drafter
 from priorfit.schemas.fit import FitOptions
-from priorfit.tables.read import from_python
-from priorfit.tables.read.reading import Reading
+from priorfit.tables.read import Reading, from_python
 from tests.support.fits import draw, rows_of
 
 EXAMPLES = {

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from priorfit.errors import PriorfitError
 from priorfit.limits import DEFAULT_LIMITS, Limits
-from priorfit.tables.read import read_table
-from priorfit.tables.read.reading import Reading
+from priorfit.tables.read import Reading, read_table
 from priorfit.tables.read.unpacking import as_utf8
 
 EXPECTED = {

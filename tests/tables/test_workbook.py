@@ -5,8 +5,7 @@ import zipfile
 import pytest
 
 from priorfit.limits import DEFAULT_LIMITS, Limits
-from priorfit.tables.read import read_table
-from priorfit.tables.read.reading import Reading
+from priorfit.tables.read import Reading, read_table
 from tests.support.workbooks import workbook
 
 TABLE = [["x", "y"], [1, 0.25], [2, 1.234], [3, None]]

@@ -19,8 +19,7 @@ from priorfit.client.tallies import Coins, Dice
 from priorfit.errors import InvalidInput
 from priorfit.handle import SIDES, Export, FittedModel, export_bytes, plain_options
 from priorfit.limits import NO_LIMITS
-from priorfit.tables.read import ARROW_STREAM, from_python, open_file
-from priorfit.tables.read.reading import EVERY_ROW
+from priorfit.tables.read import ARROW_STREAM, EVERY_ROW, from_python, open_file
 from priorfit.tables.writers import plain_cells, write_table
 
 _path = partial(path_of, "/models")

@@ -17,8 +17,7 @@ from priorfit.design.layout import Layout
 from priorfit.errors import InvalidInput, bad_option
 from priorfit.model.report import Caveat, caveat
 from priorfit.model.spec import Target
-from priorfit.tables.affirmative import no_then_yes, with_opposite
-from priorfit.tables.labels import canonical_label
+from priorfit.tables.labels import canonical_label, no_then_yes, with_opposite
 from priorfit.tables.spelling import excerpt, listed
 from priorfit.tables.table import Table
 

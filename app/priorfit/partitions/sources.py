@@ -21,8 +21,7 @@ from priorfit.core.threads import numerics
 from priorfit.errors import InvalidInput, PriorfitError
 from priorfit.limits import Limits
 from priorfit.tables.arrow_columns import arrow_column
-from priorfit.tables.read import from_python
-from priorfit.tables.read.reading import Reading
+from priorfit.tables.read import Reading, from_python
 from priorfit.tables.table import Table
 
 _TABLE = re.compile(r"([^._][^/]*/)*[^._][^/]*\.(csv|tsv|parquet|pq|arrow|ndjson)(\.gz)?", re.I)

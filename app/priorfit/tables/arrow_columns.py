@@ -25,11 +25,6 @@ _MAY_GROUP = r"^\s*[-+]?[1-9]\d{0,2}\.\d{3}\s*$"
 _LEAST_OF_LENGTH = 10.0 ** np.arange(-1, 309)  # the least whole number with so many digits
 _matches = partial(pc.match_substring_regex, ignore_case=True)
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
-_FLAT = (
-    *(pa.types.is_floating, pa.types.is_integer, pa.types.is_boolean, pa.types.is_decimal),
-    *(pa.types.is_temporal, pa.types.is_null, _STRINGS.__contains__),
-    (pa.binary(), pa.large_binary(), pa.binary_view()).__contains__,
-)
 
 
 class ArrowText(Column):
@@ -171,7 +166,8 @@ def blank_cells(cells: Any) -> Mask:
 def is_flat(kind: pa.DataType) -> bool:
     """Whether each cell of this type is one number or one text."""
     kind = kind.value_type if pa.types.is_dictionary(kind) else kind
-    return any(test(kind) for test in _FLAT)
+    is_opaque = isinstance(kind, (pa.BaseExtensionType, pa.DictionaryType))
+    return not (kind.num_fields or is_opaque or pa.types.is_fixed_size_binary(kind))
 
 
 def arrow_column(cells: pa.ChunkedArray, categorical: bool = True) -> Column:
@@ -193,9 +189,11 @@ def arrow_column(cells: pa.ChunkedArray, categorical: bool = True) -> Column:
 
 
 def exported_column(series: Any) -> Column | None:
-    """The column for a series that speaks Arrow, unless it holds mixed Python objects."""
+    """The column for NumPy's strings or a series that speaks Arrow, but not for mixed objects."""
     dtype = str(getattr(series, "dtype", ""))
     with suppress(pa.ArrowException, ValueError):
+        if isinstance(series, np.ndarray):
+            return ArrowText(_fixed_width_strings(series))
         if dtype == "category":
             # pandas takes longer to export its codes than a fit takes to use them.
             codes, entries = series.array.codes, _native(pa.array(series.array.categories)).chunk(0)
@@ -203,16 +201,6 @@ def exported_column(series: Any) -> Column | None:
             series = pa.DictionaryArray.from_arrays(places, entries, safe=False)
         return None if dtype.lower() == "object" else arrow_column(_native(series))
     return None
-
-
-def fixed_width_column(values: NDArray[np.str_]) -> Column:
-    """NumPy's strings are told apart by their bytes, and only the distinct ones are decoded."""
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))]
-    cells = pa.Array.from_buffers(pa.binary(values.itemsize), len(values), buffers)
-    cells = cells.dictionary_encode()
-    distinct = np.frombuffer(cells.dictionary.buffers()[1], values.dtype, len(cells.dictionary))
-    entries = pa.array(distinct.tolist(), pa.large_string())
-    return ArrowText(pa.DictionaryArray.from_arrays(cells.indices, entries, safe=False))
 
 
 def text_column(cells: Sequence[str | bytes | None]) -> Column:
@@ -256,6 +244,15 @@ def _native(series: Any) -> pa.ChunkedArray:
     series = pa.array(series, from_pandas=True) if isinstance(series, np.ndarray) else series
     cells = pa.chunked_array([series] if isinstance(series, pa.Array) else series)
     return without_extension(pa.field("", cells.type), cells)
+
+
+def _fixed_width_strings(values: NDArray[np.str_]) -> pa.DictionaryArray:
+    """They are told apart by their bytes, and only the distinct ones are decoded."""
+    buffers = [None, pa.py_buffer(np.ascontiguousarray(values).view(np.uint8))]
+    cells = pa.Array.from_buffers(pa.binary(values.itemsize), len(values), buffers)
+    cells = cells.dictionary_encode()
+    distinct = np.frombuffer(cells.dictionary.buffers()[1], values.dtype, len(cells.dictionary))
+    return pa.DictionaryArray.from_arrays(cells.indices, distinct.tolist(), safe=False)
 
 
 def _texts(cells: Any) -> Any:

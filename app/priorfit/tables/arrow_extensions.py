@@ -20,30 +20,28 @@ _BRACKETS = {"right": "(]", "left": "[)", "both": "[]", "neither": "()"}
 
 
 def is_extension(field: pa.Field) -> bool:
-    return _name(field) in _CONVERSIONS
+    return _described(field)[0] in _CONVERSIONS
 
 
 def without_extension(field: pa.Field, cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """The cells as text or timestamps. Raises ValueError if they are not what the field says."""
-    if not is_extension(field):
+    name, settings = _described(field)
+    if name not in _CONVERSIONS:
         return cells
-    if isinstance(cells.type, pa.BaseExtensionType):
-        cells = pa.chunked_array([chunk.storage for chunk in cells.chunks], cells.type.storage_type)
     try:
-        return pa.chunked_array([_CONVERSIONS[_name(field)](cells, _settings(field))])
+        stored = cells.cast(getattr(cells.type, "storage_type", cells.type))
+        return pa.chunked_array([_CONVERSIONS[name](stored, json.loads(settings or "{}"))])
     except (LookupError, TypeError, AttributeError, pa.ArrowException) as error:
         raise ValueError(field.name) from error
 
 
-def _name(field: pa.Field) -> str:
-    stored = (field.metadata or {}).get(b"ARROW:extension:name", b"")
-    return str(getattr(field.type, "extension_name", stored.decode(errors="replace")))
-
-
-def _settings(field: pa.Field) -> Any:
-    if isinstance(field.type, pa.ExtensionType):
-        return json.loads(field.type.__arrow_ext_serialize__())
-    return json.loads((field.metadata or {}).get(b"ARROW:extension:metadata") or b"{}")
+def _described(field: pa.Field) -> tuple[str, bytes | None]:
+    """The name of its extension, and the settings."""
+    if isinstance(kind := field.type, pa.BaseExtensionType):
+        return kind.extension_name, getattr(kind, "__arrow_ext_serialize__", bytes)()
+    note = (field.metadata or {}).get
+    name = note(b"ARROW:extension:name", b"").decode(errors="replace")
+    return name, note(b"ARROW:extension:metadata")
 
 
 def _periods(cells: pa.ChunkedArray, settings: Any) -> pa.Array:
@@ -69,12 +67,8 @@ def _periods(cells: pa.ChunkedArray, settings: Any) -> pa.Array:
 def _intervals(cells: pa.ChunkedArray, settings: Any) -> pa.Array:
     if any(not pa.types.is_primitive(end.type) for end in cells.type):
         raise TypeError(cells.type)
-    brackets = _BRACKETS[settings["closed"]]
-    texts = [
-        f"{brackets[0]}{cell['left']}, {cell['right']}{brackets[1]}" if cell else None
-        for cell in cells.to_pylist()
-    ]
-    return pa.array(texts, pa.large_string())
+    spell = "{left}, {right}".join(_BRACKETS[settings["closed"]]).format_map
+    return pa.array([cell and spell(cell) for cell in cells.to_pylist()], pa.large_string())
 
 
 def _uuids(cells: pa.ChunkedArray, _: Any) -> pa.Array:

@@ -57,8 +57,6 @@ class Interpretation:
         return "label"
 
     def numbers(self) -> Floats:
-        if self._name in self._conventions.times:
-            return self.times().instant
         values = self.column.plain()
         values = self._read_numbers() if values is None else values
         return without_markers(values, self._conventions)

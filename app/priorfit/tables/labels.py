@@ -1,4 +1,4 @@
-"""What makes two cells the same label, whatever format or batch they came in."""
+"""What makes two cells the same label, in any format or batch, and which of two says yes."""
 
 import math
 import re
@@ -17,6 +17,18 @@ _WHOLE = re.compile(r"(-?[1-9][0-9]*)(?:\.0*)?")
 _FRACTION = re.compile(r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][+-]?[0-9]{1,3})?")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d)[T ](\d\d:\d\d)(:\d\d)?(\.\d+)?(Z|\+00:?00)?")
 _PIECE = 1 << 15
+_WORD = re.compile(r"[A-Z][a-z]+|[^\W_]+")
+_NEGATIONS = frozenset(
+    {"no", "not", "non", "never", "without", "false", "nein", "nicht", "kein", "keine", "nee"}
+    | {"nej", "nei", "nie", "não", "nao", "falsch", "faux", "falso", "нет"}
+)
+_PREFIXES = ("no", "not", "non", "un", "in", "im", "ir", "il", "dis")
+_OPPOSITES = (
+    *(("0", "1"), ("false", "true"), ("no", "yes"), ("n", "y"), ("f", "t"), ("n", "j")),
+    *(("n", "yes"), ("nein", "ja"), ("non", "oui"), ("off", "on"), ("-", "+")),
+    *(("negative", "positive"), ("neg", "pos"), ("absent", "present")),
+    *(("failure", "success"), ("fail", "success"), ("fail", "pass"), ("failed", "passed")),
+)
 
 Codes = NDArray[np.integer[Any]]
 
@@ -78,3 +90,29 @@ def compact(codes: Codes) -> tuple[Indices, Codes, Indices]:
     if len(present) < len(counts):
         codes = (np.cumsum(counts > 0) - 1).astype(codes.dtype).take(codes)
     return present, codes, counts[present]
+
+
+def no_then_yes(first: str, second: str) -> tuple[str, str]:
+    """The labels of failure and of success. Where neither denies the other, in sorted order."""
+    first, second = sort_labels((first, second))
+    denied = _denies(second, first) and not _denies(first, second)
+    return (second, first) if denied else (first, second)
+
+
+def with_opposite(label: str) -> tuple[str, str] | None:
+    """The labels of failure and of success, if one of them is enough to tell both."""
+    for pair in _OPPOSITES:
+        for spell in (str.lower, str.capitalize, str.upper):
+            no, yes = map(spell, pair)
+            if label in (no, yes):
+                return no, yes
+    return None
+
+
+def _denies(label: str, other: str) -> bool:
+    if (label.casefold(), other.casefold()) in _OPPOSITES:
+        return True
+    words, others = ([word.casefold() for word in _WORD.findall(text)] for text in (label, other))
+    if _NEGATIONS.intersection(words) - set(others):
+        return True
+    return any("".join(words) == prefix + "".join(others) for prefix in _PREFIXES)

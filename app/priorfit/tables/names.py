@@ -1,6 +1,7 @@
 """What a column's name says about it, and which column a name means."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
@@ -44,17 +45,11 @@ def in_other_case(asked: Iterable[str], columns: Sequence[str]) -> dict[str, str
 
     One column never answers to two of the names.
     """
-    spellings: dict[str, list[str]] = {}
-    for name in columns:
-        spellings.setdefault(name.casefold(), []).append(name)
-    askers: dict[str, set[str]] = {}
-    for name in asked:
-        askers.setdefault(name.casefold(), set()).add(name)
-    return {
-        min(names): found[0]
-        for folded, names in askers.items()
-        if len(names) == len(found := spellings.get(folded, [])) == 1 and found[0] not in names
-    }
+    askers = {name: name.casefold() for name in asked}
+    found = {name.casefold(): name for name in columns}
+    uses = Counter(map(str.casefold, [*askers, *columns]))
+    pairs = ((name, found.get(key, name)) for name, key in askers.items() if uses[key] == 2)
+    return {name: column for name, column in pairs if column != name}
 
 
 def _words(name: str) -> list[str]:

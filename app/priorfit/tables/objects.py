@@ -139,12 +139,8 @@ def column(values: Any) -> Column:
     kind = dtype.kind if isinstance(dtype, np.dtype) else "?"
     if kind in "biuf":
         return Numbers(np.asarray(values))
-    if kind == "U" and len(values):
-        from priorfit.tables.arrow_columns import fixed_width_column
-
-        with suppress(UnicodeError):
-            return fixed_width_column(values)
-    if hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__"):
+    speaks_arrow = hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__")
+    if speaks_arrow or (kind == "U" and len(values)):
         from priorfit.tables.arrow_columns import exported_column
 
         if exported := exported_column(values):

@@ -1,6 +1,6 @@
 """Cells that are read as they stand, but may have been meant as missing."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -39,17 +39,12 @@ def warn_of_sentinels(table: Table, name: str, values: Floats, seen: Sequence[fl
 
 def warn_of_markers(table: Table, labels: Mapping[str, Labels]) -> None:
     """Warn of a label such as NA, if other columns of the table use it for a missing number."""
-    used: set[str] | None = None
-    for name, (levels, _) in labels.items():
-        if suspects := _markers_among(levels):
-            used = table.markers_in_use() if used is None else used
-            for label in sorted(used.intersection(suspects)):
-                table.warn(
-                    "suspect_value",
-                    f"Column {excerpt(name)} has the label {excerpt(label)}, which other columns "
-                    f"use for a missing number. {_MEND}",
-                )
-
-
-def _markers_among(levels: Iterable[str]) -> list[str]:
-    return [level for level in levels if level.lower() in MARKERS]
+    suspects = [(n, x) for n, (levels, _) in labels.items() for x in levels if x.lower() in MARKERS]
+    used = table.markers_in_use() if suspects else ()
+    for name, label in suspects:
+        if label in used:
+            table.warn(
+                "suspect_value",
+                f"Column {excerpt(name)} has the label {excerpt(label)}, which other columns "
+                f"use for a missing number. {_MEND}",
+            )

@@ -1,6 +1,6 @@
 """Named columns: what every format becomes, and all that the model sees of it."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from difflib import get_close_matches
@@ -80,26 +80,22 @@ class Table:
         """From here on, the `numbers` of these columns are their instants."""
         if times := dict.fromkeys(names):
             self.conventions = replace(self.conventions, times=times | self.conventions.times)
-            for name in times:
-                self._interpreted.pop(name, None)
 
     def learned(self) -> Conventions:
         """The conventions, with what the columns that were read have shown."""
-        known = self.conventions
-        times, zones, marks = dict(known.times), dict(known.zones), dict(known.marks)
-        labels = dict(known.labels)
-        for name, column in self._interpreted.items():
-            if column.found_times and name in times:
-                times[name] = column.found_times.order or times[name]
-                zones.setdefault(name, column.found_times.zone or UTC)
-            if column.found_mark:
-                marks[name] = column.found_mark
-            if column.found_labels and not known.legacy:
-                labels[name] = column.found_labels
-        found = (name for name, column in self._interpreted.items() if column.found_versions)
-        versions = tuple(dict.fromkeys([*known.versions, *found]))
-        stated = known.legacy, known.date_order, known.missing_values
-        return Conventions(*stated, times, zones, marks, labels, versions, self._width() or None)
+        known, read = self.conventions, self._interpreted.items()
+        times = {name: c.found_times for name, c in read if c.found_times and name in known.times}
+        labels = {name: c.found_labels for name, c in read if c.found_labels and not known.legacy}
+        versions = [name for name, c in read if c.found_versions]
+        return replace(
+            known,
+            times=known.times | {name: each.order for name, each in times.items() if each.order},
+            zones={name: each.zone or UTC for name, each in times.items()} | known.zones,
+            marks=known.marks | {name: c.found_mark for name, c in read if c.found_mark},
+            labels=known.labels | labels,
+            versions=tuple(dict.fromkeys([*known.versions, *versions])),
+            width=self._width() or None,
+        )
 
     def warn(self, code: str, detail: str) -> None:
         if (warning := {"code": code, "detail": detail}) not in self.warnings:
@@ -118,10 +114,9 @@ class Table:
         """Raise `missing_column` unless each name is a column, if only in another case."""
         if isinstance(names, tuple) and names == self.names[: len(names)]:
             return  # the usual case, and far quicker than looking up thousands of names
-        absent = list(filterfalse(self._sources.__contains__, names))
-        if absent:
+        if absent := list(filterfalse(self._sources.__contains__, names)):
             self._aliases |= (aliases := in_other_case(names, self.names))
-            absent = list(filterfalse(aliases.__contains__, absent))
+            absent = [name for name in absent if name not in aliases]
         if not absent:
             return
         faults = [Fault(detail=self._absence(name), column=name) for name in absent[:3]]
@@ -145,8 +140,7 @@ class Table:
 
     def numbers(self, name: str) -> Floats:
         """The column as finite numbers, with NaN where a cell is missing. Do not write to it."""
-        values = self._ask(name, Interpretation.numbers)
-        if np.count_nonzero(infinite := np.isinf(values)):
+        if np.count_nonzero(infinite := np.isinf(values := self._numbers(name))):
             detail = "the value is infinite or too large. Correct it, or leave the cell empty."
             raise self.bad_cells("not_finite", name, np.flatnonzero(infinite), detail)
         return values
@@ -155,14 +149,15 @@ class Table:
         """Rows × names, NaN where missing. It may hold infinity: `numbers` names that cell."""
         times = self.conventions.times
         others = [name for name in names if name not in times] if times else names
-        block = self._block(others)
-        if block is not None and len(others) == len(names):
-            return without_markers(block, self.conventions)
+        ready: dict[str, Floats] = {}
+        if (block := self._block(others)) is not None:
+            block = without_markers(block, self.conventions)
+            if len(others) == len(names):
+                return block
+            ready = dict(zip(others, block.T, strict=True))
         matrix = np.empty((self.rows, len(names)), order="F")
-        columns = iter(() if block is None else without_markers(block, self.conventions).T)
         for place, name in enumerate(names):
-            is_read = block is not None and name not in times
-            matrix[:, place] = next(columns) if is_read else self._ask(name, Interpretation.numbers)
+            matrix[:, place] = ready[name] if name in ready else self._numbers(name)
         return matrix
 
     def times(self, name: str) -> Times:
@@ -173,14 +168,17 @@ class Table:
         """One of a column's `numbers`, for a message."""
         return spell_time(value) if name in self.conventions.times else f"{value:.6g}"
 
+    def number_columns(self, names: Iterable[str]) -> Iterator[tuple[str, Floats]]:
+        """Those that hold numbers and nothing wrong."""
+        for name in names:
+            with suppress(InvalidInput):
+                if self.kind(name) == "number":
+                    yield name, self.numbers(name)
+
     def markers_in_use(self) -> set[str]:
         """What stands for a missing cell in the columns of numbers."""
-        markers: set[str] = set()
-        for name in self.names:
-            with suppress(InvalidInput):
-                if self.kind(name) == "number" and np.isnan(self.numbers(name)).any():
-                    markers |= self._ask(name, Interpretation.markers)
-        return markers
+        gapped = (name for name, x in self.number_columns(self.names) if np.isnan(x).any())
+        return {marker for name in gapped for marker in self._ask(name, Interpretation.markers)}
 
     def labels(self, name: str) -> Labels:
         """The column as categories, whatever it holds."""
@@ -198,11 +196,8 @@ class Table:
         first, *others = rows[:MAX_FAULTS].tolist()
         more = f" and {len(rows) - 1:,} more" if others else ""
         message = f"Column {excerpt(name)}, {self.place(first)}{more}: {detail}"
-        faults = [Fault(detail=detail, row=self.number(first), column=name)]
-        faults += [
-            Fault(detail=f"The same fault in {self.place(row)}.", row=self.number(row), column=name)
-            for row in others
-        ]
+        details = {first: detail} | {row: f"The same fault in {self.place(row)}." for row in others}
+        faults = (Fault(detail=details[row], row=self.number(row), column=name) for row in details)
         return InvalidInput(code, message, faults)
 
     def _block(self, names: Sequence[str]) -> Floats | None:
@@ -210,24 +205,26 @@ class Table:
         if self.rows < ROWS_WORTH_A_THREAD or not names:
             return None
         # Columns of a pandas frame often lie side by side in one array, and then need no copy.
-        first = self._ask(names[0], Interpretation.numbers)
+        first = self.column(names[0]).values
         for place, name in enumerate(names):
-            line = self._ask(name, Interpretation.numbers)
-            follows = line.ctypes.data == first.ctypes.data + place * first.nbytes
-            if not (follows and line.flags.contiguous and line.base is first.base):
+            line = self.column(name).values
+            fits = getattr(line, "dtype", 0) == "f8" and line.flags.forc and line.base is first.base
+            if not fits or line.ctypes.data != first.ctypes.data + place * first.nbytes:
                 return None
         return as_strided(first, (self.rows, len(names)), (8, first.nbytes), writeable=False)
 
     def _width(self) -> int:
-        if "x0" not in self._sources:
-            return 0
         # All but the last few of X's names are x0, x1, ..
-        start = len(self.names) - 2 if self.positional else 0
+        start = len(self.names) - 2 if self.positional and "x0" in self._sources else 0
         return next(place for place in count(max(start, 0)) if f"x{place}" not in self._sources)
 
     def _untyped(self, names: tuple[str, ...]) -> Iterable[str]:
         """Those that must be opened to learn their kind."""
         return names
+
+    def _numbers(self, name: str) -> Floats:
+        is_time = name in self.conventions.times
+        return self.times(name).instant if is_time else self._ask(name, Interpretation.numbers)
 
     def _ask(self, name: str, question: Callable[[Interpretation], T]) -> T:
         if (read := self._interpreted.get(name)) is None:

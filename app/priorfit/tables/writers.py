@@ -25,31 +25,26 @@ def write_csv(columns: Mapping[str, NDArray[Any]], *, with_header: bool = True) 
     import pyarrow as pa
     import pyarrow.csv
 
-    columns = dict(pair for name, values in columns.items() for pair in _flat(name, values))
-    header = io.StringIO()
-    csv.writer(header, lineterminator="\r\n").writerow(map(_inert, columns))
-    safe = {
-        name: values if values.dtype.kind in "biuf" else [_inert(cell) for cell in values.tolist()]
-        for name, values in columns.items()
-    }
-    table = pa.table({name: pa.array(cells, from_pandas=True) for name, cells in safe.items()})
-    sink = io.BytesIO()
+    arrays = {}
+    for name, values in columns.items():
+        for number, line in enumerate(np.atleast_2d(values.T), 1):
+            cells = line if line.dtype.kind in "biuf" else list(map(_inert, line.tolist()))
+            key = name if values.ndim == 1 else f"{name}_{number}"
+            arrays[key] = pa.array(cells, from_pandas=True)
+    header, sink = io.StringIO(), io.BytesIO()
     if with_header:
+        csv.writer(header).writerow(map(_inert, arrays))
         sink.write(header.getvalue().removesuffix("\r\n").encode() + b"\n")
-    pyarrow.csv.write_csv(table, sink, pyarrow.csv.WriteOptions(include_header=False))
+    pyarrow.csv.write_csv(pa.table(arrays), sink, pyarrow.csv.WriteOptions(include_header=False))
     return sink.getvalue()
 
 
-def write_arrow(
-    columns: Mapping[str, Any], metadata: Mapping[str, str] | None = None, *, file: bool = False
-) -> bytes:
+def write_arrow(columns: Mapping[str, Any], metadata: Any = None, *, file: bool = False) -> bytes:
     """An Arrow stream, or with `file` an Arrow file. `metadata` goes in its schema."""
     return b"".join(arrow_pieces([columns], metadata, file=file))
 
 
-def arrow_pieces(
-    blocks: Iterable[Mapping[str, Any]], metadata: Mapping[str, str] | None, *, file: bool
-) -> Iterator[bytes]:
+def arrow_pieces(blocks: Iterable[Any], metadata: Any, *, file: bool) -> Iterator[bytes]:
     """`write_arrow`, a piece for each block of rows."""
     import pyarrow as pa
 
@@ -58,8 +53,14 @@ def arrow_pieces(
             return values
         return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])
 
-    arrays = ({name: array(values) for name, values in block.items()} for block in blocks)
-    return _to_arrow((pa.table(one, metadata=metadata and dict(metadata)) for one in arrays), file)
+    tables = (pa.table({n: array(x) for n, x in one.items()}, metadata=metadata) for one in blocks)
+    sink, first = io.BytesIO(), next(tables)
+    with (pa.ipc.new_file if file else pa.ipc.new_stream)(sink, first.schema) as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
+            yield sink.getvalue()
+            sink.seek(sink.truncate(0))
+    yield sink.getvalue()
 
 
 def plain_cells(cells: Any) -> NDArray[Any]:
@@ -84,28 +85,11 @@ def write_table(table: Table) -> bytes:
         except InvalidInput as error:
             copies = 2 if error.code == TWINS.code else 1
             columns += [(name, pa.nulls(table.rows, pa.list_(pa.null())))] * copies
-    names = [name for name, _ in columns]
-    metadata = {BY_POSITION: b""} if table.positional else None
-    whole = pa.table([cells for _, cells in columns], names, metadata=metadata)
-    return b"".join(_to_arrow(iter([whole]), False))
-
-
-def _to_arrow(tables: Iterator[Any], file: bool) -> Iterator[bytes]:
-    import pyarrow as pa
-
-    sink, first = io.BytesIO(), next(tables)
-    with (pa.ipc.new_file if file else pa.ipc.new_stream)(sink, first.schema) as writer:
-        for table in chain([first], tables):
-            writer.write_table(table)
-            yield sink.getvalue()
-            sink.seek(sink.truncate(0))
-    yield sink.getvalue()
-
-
-def _flat(name: str, values: NDArray[Any]) -> Iterable[tuple[str, NDArray[Any]]]:
-    if values.ndim == 1:
-        return [(name, values)]
-    return ((f"{name}_{number}", line) for number, line in enumerate(values.T, 1))
+    metadata, sink = {BY_POSITION: b""} if table.positional else None, io.BytesIO()
+    whole = pa.table([x for _, x in columns], [name for name, _ in columns], metadata=metadata)
+    with pa.ipc.new_stream(sink, whole.schema) as writer:
+        writer.write_table(whole)
+    return sink.getvalue()
 
 
 def _inert(text: object) -> object:

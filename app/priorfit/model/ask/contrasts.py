@@ -25,8 +25,7 @@ from priorfit.model.state import Model
 from priorfit.schemas.ask import ContrastOptions
 from priorfit.schemas.base import pointer
 from priorfit.tables.labels import Codes
-from priorfit.tables.read import from_python
-from priorfit.tables.read.reading import Reading
+from priorfit.tables.read import Reading, from_python
 from priorfit.tables.spelling import excerpt, listed
 
 # Draws: a model's coefficients times their number is about CELLS, within these ends.

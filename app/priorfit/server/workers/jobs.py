@@ -30,8 +30,16 @@ from priorfit.server.workers.formats import (
 from priorfit.server.workers.messages import EncodedReply, Upload
 from priorfit.server.workers.options import gather_options, read_object
 from priorfit.tables.conventions import FRESH
-from priorfit.tables.read import CSV, from_python, from_query, read_json, read_table
-from priorfit.tables.read.reading import DEFAULT_READING, EVERY_ROW, Reading
+from priorfit.tables.read import (
+    CSV,
+    DEFAULT_READING,
+    EVERY_ROW,
+    Reading,
+    from_python,
+    from_query,
+    read_json,
+    read_table,
+)
 from priorfit.tables.read.unpacking import gunzip
 from priorfit.tables.spelling import excerpt
 from priorfit.tables.table import Table

@@ -6,8 +6,9 @@ Arrow's library is loaded only by the readers that need it.
 import io
 import mmap
 import os
+from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from priorfit.tables import objects
 from priorfit.tables.columns import QueryText
 from priorfit.tables.labels import clean_text
 from priorfit.tables.read import json
-from priorfit.tables.read.reading import DEFAULT_READING, Reading
 from priorfit.tables.read.totals import without_totals
 from priorfit.tables.read.unpacking import GZIP_MAGIC, as_utf8, gunzip
 from priorfit.tables.table import Table, common_length
@@ -45,6 +45,32 @@ _OTHER_FILES = {
 }
 
 
+class Reading(NamedTuple):
+    """What a caller says about how its table is to be read."""
+
+    sheet: str | None = None
+    header: bool | None = None
+    encoding: str | None = None
+    # A prediction must stay in step with the rows that were sent, totals and empty ones too.
+    every_row: bool = False
+    # The model's, which tell the one column `age group` from two that a space sets apart.
+    columns: Collection[str] = ()
+    row_groups: range | None = None  # of a Parquet file, if not all
+
+    @classmethod
+    def of(cls, options: Any, to_predict: Collection[str] | None = None) -> Self:
+        """From a request's options; for a prediction, with the columns of its model."""
+        stated = options.sheet, options.header, options.encoding
+        return cls(*stated, to_predict is not None, to_predict or ())
+
+    def tidied(self, table: Table) -> Table:
+        return table if self.every_row else without_totals(table)
+
+
+DEFAULT_READING = Reading()
+EVERY_ROW = Reading(every_row=True)
+
+
 def read_table(
     body: Body, media_type: str | None, limits: Limits, reading: Reading = DEFAULT_READING
 ) -> Table:
@@ -55,7 +81,7 @@ def read_table(
     content = _content(body)
     if bytes(content[:2]) == GZIP_MAGIC:
         content = gunzip(content, limits)
-    return _tidied(_read_file(content, media_type, limits, reading), reading)
+    return reading.tidied(_read_file(content, media_type, limits, reading))
 
 
 def read_json(
@@ -63,7 +89,7 @@ def read_json(
 ) -> tuple[Table, dict[str, Any]]:
     """The table in a JSON request, in any of its three shapes, and the options beside it."""
     table, options = json.read_request(_content(body), limits)
-    return _tidied(table, reading), options
+    return reading.tidied(table), options
 
 
 def from_python(
@@ -79,14 +105,14 @@ def from_python(
     if (data is None) == (X is None) or (data is not None and y is not None):
         raise objects.bad_table("/data", "Give either data, or X with y.")
     if X is not None:
-        return _tidied(objects.from_matrix(X, y, limits), reading)
+        return reading.tidied(objects.from_matrix(X, y, limits))
     if isinstance(data, str | os.PathLike):
         return read_table(Path(data), None, limits, reading)
     if isinstance(data, io.IOBase):
         if isinstance(content := data.read(), str):
             content, reading = content.encode(), reading._replace(encoding=None)
         return read_table(content, None, limits, reading)
-    return _tidied(objects.from_data(data, limits), reading)
+    return reading.tidied(objects.from_data(data, limits))
 
 
 def from_query(pairs: list[tuple[str, str]]) -> Table:
@@ -139,7 +165,3 @@ def _read_file(
     if json.START.match(text):
         return json.read_file(text, limits)
     return delimited.read_delimited(text, limits, reading)
-
-
-def _tidied(table: Table, reading: Reading) -> Table:
-    return table if reading.every_row else without_totals(table)

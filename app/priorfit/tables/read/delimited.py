@@ -21,8 +21,8 @@ from priorfit.errors import InvalidInput, bad_option
 from priorfit.limits import Limits
 from priorfit.tables.arrow_columns import ArrowText, ParsedText, blank_cells
 from priorfit.tables.columns import Column
+from priorfit.tables.read import Reading
 from priorfit.tables.read.dialect import Dialect, Row, extent, find_dialect, footnotes, records
-from priorfit.tables.read.reading import Reading
 from priorfit.tables.spelling import MISSING, excerpt, is_number
 from priorfit.tables.table import Table, by_name, check_size, refusal
 
@@ -39,10 +39,14 @@ def read_delimited(
     data: bytes, limits: Limits, reading: Reading, from_workbook: bool = False
 ) -> Table:
     dialect = find_dialect(_head(data, limits), reading, from_workbook)
-    if reading.header is None:
-        _require_header(dialect)
-    notes = footnotes(data, dialect)
-    data = data.removesuffix(notes)
+    if reading.header is None and _are_numbers(dialect.names):
+        detail = (
+            f"The first row (line {dialect.header_line} of the file) holds only numbers. Add a "
+            "header, or set header=false to name the columns x0, x1, ..; or header=true if "
+            "these are the names."
+        )
+        raise bad_option("no_header", "/header", detail)
+    data = data.removesuffix(notes := footnotes(data, dialect))
     cells, lines = _rows(data, dialect, limits, reading.every_row)
 
     @cache
@@ -78,16 +82,8 @@ def _ends_in_empty_cells(data: bytes, separator: str) -> bool:
     return not b"".join(last_line).strip(b' "' + separator.encode())
 
 
-def _require_header(dialect: Dialect) -> None:
-    if is_number(dialect.names[0]) and all(
-        is_number(name) or name.lower() in MISSING for name in dialect.names
-    ):
-        detail = (
-            f"The first row (line {dialect.header_line} of the file) holds only numbers. Add a "
-            "header, or set header=false to name the columns x0, x1, ..; or header=true if "
-            "these are the names."
-        )
-        raise bad_option("no_header", "/header", detail)
+def _are_numbers(row: Row) -> bool:
+    return is_number(row[0]) and all(is_number(cell) or cell.lower() in MISSING for cell in row)
 
 
 def _head(data: bytes, limits: Limits) -> str:
@@ -109,7 +105,7 @@ def _rows(data: bytes, dialect: Dialect, limits: Limits, every_row: bool) -> tup
     rows = line_ends + (not data.endswith((b"\n", b"\r"))) - dialect.lines_above_data
     check_size(rows, named := len(dialect.names), limits)
     attempts = dict.fromkeys([dialect.decimal_columns, frozenset()])
-    for decimals in attempts if dialect.sample and _is_plain(data, dialect) else ():
+    for decimals in attempts if _is_plain(data, dialect) else ():
         with suppress(pa.ArrowInvalid):
             cells = _parse(data, dialect, decimals)
             if len(cells) == rows and all(c.null_count == rows for c in cells.columns[named:]):
@@ -127,8 +123,8 @@ def _rows(data: bytes, dialect: Dialect, limits: Limits, every_row: bool) -> tup
 def _parse(
     data: bytes, dialect: Dialect, decimals: Collection[int] = (), only: Collection[int] = ()
 ) -> pa.Table:
-    """Text whose rows are all as long as the first, and no shorter than the header."""
-    width = max(map(len, [dialect.names, *dialect.sample[:1]]))
+    """Text whose rows are all as long as the first."""
+    width = len(dialect.sample[0] if dialect.sample else dialect.names)
     types = {str(at): pa.float64() if at in decimals else pa.string() for at in range(width)}
     if not data:
         return pa.schema(types).empty_table()
@@ -159,6 +155,8 @@ def _count(data: bytes, byte: bytes) -> int:
 
 def _is_plain(data: bytes, dialect: Dialect) -> bool:
     """Whether Arrow's parser would cut the rows as ours does."""
+    if not dialect.sample or len(dialect.sample[0]) < len(dialect.names):
+        return False
     if dialect.separator == " " and any(map(data.__contains__, _UNEVEN_SPACING)):
         return False
     if b"#" in data and not dialect.from_workbook:
@@ -183,10 +181,8 @@ def _filled_rows(cells: pa.Table) -> Indices:
         blank &= blank_cells(column)
         if not blank.any():
             break
-    filled = np.flatnonzero(~blank)
-    if cells.num_columns == 1 and len(filled):
-        return np.arange(filled[0], filled[-1] + 1)
-    return filled
+    rows = np.flatnonzero(~blank)
+    return np.arange(rows[0], rows[-1] + 1) if cells.num_columns == 1 and len(rows) else rows
 
 
 def _named(dialect: Dialect, cells: pa.Table) -> Iterator[tuple[str, int]]:
@@ -204,46 +200,38 @@ def _named(dialect: Dialect, cells: pa.Table) -> Iterator[tuple[str, int]]:
 
 def _regularised(data: bytes, dialect: Dialect) -> tuple[bytes, Indices]:
     """The rows below the header, rewritten to one length, and the line of each."""
-    width = len(dialect.names)
-    out, number, lines = io.BytesIO(), 0, []
-    writer = csv.writer(codecs.getwriter("utf-8")(out), delimiter=dialect.separator)
-    for line, row in _records(data, dialect):
-        filled = extent(row)
-        number += bool(filled)
-        if filled > width or (filled and len(row) < width):
-            raise _ragged(dialect, number, line, row)
-        if filled or len(row) > 1 or width == 1:  # An empty line is no row.
-            writer.writerow(row[:width] if filled else ())
-            lines.append(line)
+    separator, width = dialect.separator, len(dialect.names)
+    if separator != " ":
+        data = re.sub(rb'" ++(?=%b|[\r\n]|\Z)' % re.escape(separator.encode()), b'"', data)
+    out, lines, number, line = io.BytesIO(), [], 0, 0
+    writer = csv.writer(codecs.getwriter("utf-8")(out), delimiter=separator)
+    text = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+    try:
+        for line, _, row in records(text, separator, not dialect.from_workbook, strict=True):
+            if line <= dialect.header_line or row is None:
+                continue
+            number += bool(filled := extent(row))
+            if filled > width or (filled and len(row) < width):
+                raise _ragged(dialect, number, line, row)
+            if filled or len(row) > 1 or width == 1:  # An empty line is no row.
+                writer.writerow(row[:width] if filled else ())
+                lines.append(line)
+    except csv.Error:
+        detail = (
+            f"Line {line + 1} of the file has a quote that is not closed where its cell ends, "
+            'or a cell of over 128 kB. Put quotes around whole cells, and write a quote as "".'
+        )
+        raise refusal("bad_file", detail, row=max(line + 1 - dialect.header_line, 0)) from None
     return out.getvalue(), np.array(lines, np.intp)
-
-
-def _records(data: bytes, dialect: Dialect) -> Iterator[tuple[int, Row]]:
-    separator = re.escape(dialect.separator.encode())
-    if dialect.separator != " ":
-        data = re.sub(rb'" ++(?=' + separator + rb"|[\r\n]|\Z)", b'"', data)
-    line = 0
-    with io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="") as text:
-        try:
-            for line, _, row in records(text, dialect.separator, not dialect.from_workbook, True):
-                if line > dialect.header_line and row is not None:
-                    yield line, row
-        except csv.Error:
-            detail = (
-                f"Line {line + 1} of the file has a quote that is not closed where its cell ends, "
-                'or a cell of over 128 kB. Put quotes around whole cells, and write a quote as "".'
-            )
-            raise refusal("bad_file", detail, row=max(line + 1 - dialect.header_line, 0)) from None
 
 
 def _ragged(dialect: Dialect, number: int, line: int, row: Row) -> InvalidInput:
     width = len(dialect.names)
-    mend = (
-        "Add the cells that it lacks, empty if they are missing, or remove it if it is a note."
-        if len(row) < width
-        else f"Put quotes around a cell that holds {dialect.separator!r}, or name every column."
-    )
-    fault, found = ("stops before", len(row)) if len(row) < width else ("runs past", extent(row))
+    fault, found = "stops before", len(row)
+    mend = "Add the cells that it lacks, empty if they are missing, or remove it if it is a note."
+    if len(row) >= width:
+        fault, found = "runs past", extent(row)
+        mend = f"Put quotes around a cell that holds {dialect.separator!r}, or name every column."
     column = dialect.names[min(len(row), width - 1)]
     detail = (
         f"Row {number} (line {line} of the file) {fault} column {excerpt(column)}: "

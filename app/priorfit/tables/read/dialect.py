@@ -8,11 +8,11 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 
 from priorfit.errors import InvalidInput
 from priorfit.tables.dates import is_day
-from priorfit.tables.read.reading import Reading
+from priorfit.tables.read import Reading
 from priorfit.tables.read.totals import CAPTION
 from priorfit.tables.spelling import MISSING, FileMark, is_number, proven_mark
 
@@ -45,17 +45,13 @@ class Dialect:
         if self.from_workbook or '"' not in self.text:
             return frozenset()
         # A quoted cell becomes \1, or \2 if it could not be written bare.
-        needs_quotes = re.compile(rf'[{re.escape(self.separator)}"\r\n]')
-        masked = _QUOTED.sub(
-            lambda cell: "\2" if needs_quotes.search(cell[0][1:-1]) else "\1", self.text
-        )
-        rows = [row for _, _, row in records(_lines(masked), self.separator) if row]
+        needs_quotes = re.compile(rf'[{re.escape(self.separator)}"\r\n]').search
+        masked = _QUOTED.sub(lambda cell: "\2" if needs_quotes(cell[0][1:-1]) else "\1", self.text)
+        rows = (map(str.strip, row) for _, _, row in records(_lines(masked), self.separator) if row)
         return frozenset(
             place
-            for place in range(len(self.names))
-            if (cells := [row[place].strip() for row in rows if place < len(row)])
-            and "\1" in cells
-            and set(cells[1:]) <= {"\1", "\2", "NA", ""}
+            for place, cells in enumerate(zip_longest(*rows, fillvalue=""))
+            if "\1" in cells and set(cells[1:]) <= {"\1", "\2", "NA", ""}
         )
 
     @cached_property
@@ -73,10 +69,8 @@ class Dialect:
     @cached_property
     def mark(self) -> FileMark:
         """Columns vote, so that one odd cell does not decide for the file."""
-        votes: Counter[str | None] = Counter()
-        for place in range(min(len(self.names), 100)):
-            cells = (row[place] for row in self.sample if place < len(row))
-            votes[next(filter(None, map(proven_mark, cells)), None)] += 1
+        columns = islice(zip_longest(*self.sample, fillvalue=""), min(len(self.names), 100))
+        votes = Counter(next(filter(None, map(proven_mark, cells)), None) for cells in columns)
         if votes[","] > votes["."]:
             return ","
         return "?" if self.separator == ";" and not votes["."] else "."
@@ -84,10 +78,8 @@ class Dialect:
 
 def find_dialect(head: str, reading: Reading, from_workbook: bool = False) -> Dialect:
     """The dialect under which the first lines of a file agree best."""
-    if from_workbook:
-        found = _dialect(head, ",", reading.header, workbook=True)
-    else:
-        found = _best_dialect(head, reading.header, reading.columns)
+    header = reading.header
+    found = _dialect(head, ",", header, sheet=True) if from_workbook else _best(head, reading)
     if not found:
         raise InvalidInput("empty_table", "The file is empty. Send a header row and rows of data.")
     return found
@@ -104,10 +96,8 @@ def records(
         for line in lines:
             is_comment = comments and starting and COMMENT.match(line) is not None
             starting = False  # A line inside a quoted cell is no comment.
-            if is_comment:
-                yield ""
-            else:
-                yield line.replace("\t", " ").strip() + "\n" if separator == " " else line
+            line = line.replace("\t", " ").strip() + "\n" if separator == " " else line
+            yield "" if is_comment else line
 
     reader = csv.reader(uncommented(), delimiter=separator, skipinitialspace=True, strict=strict)
     for number, row in enumerate(reader, 1):
@@ -119,12 +109,11 @@ def footnotes(data: bytes, dialect: Dialect) -> bytes:
     """The end of a file, from the first line of the notes below its table."""
     lines = data[-_TAIL_BYTES:].splitlines(keepends=True)
     lines = lines[1 if len(data) > _TAIL_BYTES else dialect.lines_above_data :]
-    notes = b""
     if len(dialect.names) < 2:
-        return notes
+        return b""
     reader = (csv.reader([line.decode()], delimiter=dialect.separator) for line in lines[::-1])
     rows = map(next, reader)
-    row = next(rows, [])
+    notes, row = b"", next(rows, [])
     for place, above in zip(range(len(lines) - 1, 0, -1), rows, strict=False):
         first = row[0].strip() if row else ""
         if first and not COMMENT.match(first) and first != "#":
@@ -149,25 +138,19 @@ def extent(row: Row) -> int:
     return length
 
 
-def _best_dialect(head: str, header: bool | None, known: Collection[str]) -> Dialect | None:
-    stated = _SEP_LINE.match(head)
+def _best(head: str, reading: Reading) -> Dialect | None:
+    stated, header = _SEP_LINE.match(head), reading.header
     head = "\n" + head[stated.end() :].removeprefix("\n") if stated else head
     separators = stated[1] if stated and stated[1] in _SEPARATORS + " :" else _SEPARATORS + " "
     found = (_dialect(head, separator, header) for separator in separators if separator in head)
     wide = [dialect for dialect in filter(None, found) if len(dialect.names) > 1]
-    tables = [each for each in wide if stated or each.separator != " " or _spaced(each, known)]
+    tables = [d for d in wide if stated or d.separator != " " or _spaced(d, reading.columns)]
     if len(tables) == 1:
         return tables[0]
-    if tables:
-        best = max(tables, key=_agreement)
+    if best := max(tables, key=_agreement, default=None):
         # Names may hold a comma, but hardly a tab: of two that fit alike, the rarer one separates.
-        return next(
-            dialect
-            for dialect in tables
-            if dialect.header_line == best.header_line
-            and _fitting(dialect) >= _fitting(best)
-            and (dialect is best or _fitting(best))
-        )
+        rivals = (dialect for dialect in tables if dialect.header_line == best.header_line)
+        return next(d for d in rivals if d is best or _fitting(d) >= _fitting(best) > 0)
     # One column, perhaps with trailing separators. A tab leaves its decimal commas whole.
     first = next((line for line in _lines(head) if line.strip() and not COMMENT.match(line)), "")
     return _dialect(head, next(filter(first.__contains__, _SEPARATORS), "\t"), header)
@@ -177,14 +160,11 @@ def _lines(text: str) -> list[str]:
     return io.StringIO(text, newline="").readlines()
 
 
-def _dialect(
-    head: str, separator: str, header: bool | None, workbook: bool = False
-) -> Dialect | None:
-    lines = _lines(head)
+def _dialect(head: str, separator: str, header: bool | None, sheet: bool = False) -> Dialect | None:
     rows: dict[int, Row] = {}
-    ends = {0: 0}
+    lines, ends = _lines(head), {0: 0}
     with suppress(csv.Error):  # Reading the whole file names the fault.
-        for line, end, row in records(lines, separator, comments=not workbook):
+        for line, end, row in records(lines, separator, comments=not sheet):
             ends[line] = end
             if row and extent(row):
                 rows[line] = [cell.strip() for cell in row]
@@ -204,7 +184,7 @@ def _dialect(
     text = lines[ends[max(above - 1, 0)] : ends[max(rows)]]
     if header is not False and _has_row_names(names, below, text[-1], separator):
         names, text = ["", *names], [f"-{separator}", *text]
-    return Dialect(separator, above, ends[above], names, below, "".join(text), workbook)
+    return Dialect(separator, above, ends[above], names, below, "".join(text), sheet)
 
 
 def _header(
@@ -247,12 +227,10 @@ def _has_row_names(names: Row, rows: list[Row], last_line: str, separator: str) 
 
 def _spaced(dialect: Dialect, known: Collection[str]) -> bool:
     """Whether spaces part columns, and not the words of a single one."""
-    first = dialect.names + (
-        dialect.sample[0] if dialect.names[0] == "x0" and dialect.sample else []
-    )
+    first = dialect.sample[0] if dialect.names[0] == "x0" and dialect.sample else dialect.names
     rows = [row for row in dialect.sample if len(row) == len(dialect.names)]
     return (
-        not any(_PUNCTUATED.search(cell) for cell in first)
+        not any(map(_PUNCTUATED.search, first))
         and " ".join(dialect.names).casefold() not in map(str.casefold, known)
         and len(rows) > 0.6 * len(dialect.sample)
         and not any(is_day(" ".join(row)) for row in rows[:5])
@@ -271,11 +249,7 @@ def _header_line(rows: dict[int, Row], prose: set[int]) -> int | None:
     if not names:
         return _header_above(rows, wide[0])
     # A title is set off by a blank line, or reads as prose where the header does not.
-    apart = [
-        line
-        for line in names[1:]
-        if line - 1 not in rows or (line - 1 in prose and line not in prose)
-    ]
+    apart = [at for at in names[1:] if at - 1 not in rows or (at - 1 in prose and at not in prose)]
     later_names = (_could_be_names(rows[line]) for line in wide[4:] or wide[-1:])
     return apart[0] if apart and not any(later_names) else names[0]
 

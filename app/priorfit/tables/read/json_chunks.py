@@ -1,6 +1,5 @@
 """JSON taken apart piece by piece, so that a large array never exists as Python objects."""
 
-import itertools
 import json
 import math
 import re
@@ -32,10 +31,7 @@ _AFTER_STRING = re.compile(rb'"\s*,')
 
 
 class _Key:
-    """An object's key that equals no other, so that a repeated key is kept and can be refused."""
-
-    def __init__(self, text: str) -> None:
-        self.text = text
+    """Stands for an object's key and equals no other, so that a repeated key is not lost."""
 
 
 _WHOLE = msgspec.json.Decoder(Raw)
@@ -55,14 +51,15 @@ def with_bare_words_respelled(body: memoryview) -> bytes:
 
 def members(raw: Raw | memoryview, check_count: Callable[[int], None]) -> list[tuple[str, Raw]]:
     """An object's keys, each with its value still unread. They are counted as they come."""
-    counts = itertools.count(1)
+    keys: list[str] = []
 
-    def key(_: type, text: str) -> _Key:
-        check_count(next(counts))
-        return _Key(text)
+    def note(_: type, key: str) -> _Key:
+        keys.append(key)
+        check_count(len(keys))
+        return _Key()
 
-    fields = msgspec.json.decode(raw, type=dict[_Key, Raw], dec_hook=key)
-    return [(key.text, value) for key, value in fields.items()]
+    fields = msgspec.json.decode(raw, type=dict[_Key, Raw], dec_hook=note)
+    return list(zip(keys, fields.values(), strict=True))
 
 
 def decode(raw: Raw | bytes) -> Any:

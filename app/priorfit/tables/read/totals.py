@@ -1,9 +1,7 @@
 """Rows that sum other rows. Fitted, each would be one more, enormous, observation."""
 
 import re
-from collections.abc import Iterable
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,14 +29,6 @@ _MOST_LEVELS = 4
 _ROUNDING = 1e-3
 
 
-class _Sums(NamedTuple):
-    """Rows that hold sums, how many of their cells do, and the most terms in one of the sums."""
-
-    rows: Indices
-    cells: int
-    span: int
-
-
 class _Rest(Table):
     """Some rows of a table. Errors go on counting rows as the whole does."""
 
@@ -57,29 +47,27 @@ def without_totals(table: Table) -> Table:
     if table.rows < 3:
         return table
     labels = _columns(table, _CAPTION_COLUMNS)
-    captions = {row: text for column in labels for row, text in _captions(column)}
+    captions = {row: text for column in labels for row, text in _captions(column).items()}
     blanks = _blanks(table, labels)
     if not captions and not any(_may_be_sums(table, rows) for rows in blanks):
         return table
-    columns = _number_columns(table)
+    columns = [values for _, values in table.number_columns(table.names[:_SUMMED_COLUMNS])]
     named = np.zeros(table.rows, bool)
     named[list(captions)] = True
     found = [_sums(columns, suspects, named) for suspects in [named, *(named | b for b in blanks)]]
-    sums = max(found, key=lambda sums: len(sums.rows))
-    texts = [captions.get(row, "") for row in sums.rows.tolist()]
-    if sums.span < (2 if any(texts) else 3):
+    rows, terms = max(found, key=lambda sums: len(sums[0]))
+    texts = [captions.get(row, "") for row in rows.tolist()]
+    if terms.max(initial=0) < (2 if any(texts) else 3):
         return table
-    if (sums.cells > 1) + (sums.span > 2) + any(map(_TOTAL.search, texts)) < 2:
-        detail = (
-            "this row may hold the totals of the others. Remove it, or rename it if it is data."
-        )
-        raise table.bad_cells("totals_row", table.names[0], sums.rows, detail)
+    if sum([(terms > 1).sum() > 1, terms.max() > 2, any(map(_TOTAL.search, texts))]) < 2:
+        doubt = "this row may hold the totals of the others. Remove it, or rename it if it is data."
+        raise table.bad_cells("totals_row", table.names[0], rows, doubt)
     places = [
         f"{table.place(row)}, {excerpt(text) if text else 'without a label'}"
-        for row, text in zip(sums.rows[:MAX_FAULTS].tolist(), texts, strict=False)
+        for row, text in zip(rows[:MAX_FAULTS].tolist(), texts, strict=False)
     ]
     more = f"; and {len(texts) - len(places):,} more" if len(texts) > len(places) else ""
-    rest = _Rest(table, np.delete(np.arange(table.rows), sums.rows))
+    rest = _Rest(table, np.delete(np.arange(table.rows), rows))
     rest.warn("totals_row", f"Left out as the totals of other rows: {'; '.join(places)}{more}.")
     return rest
 
@@ -92,14 +80,13 @@ def _columns(table: Table, most: int) -> list[Column]:
     return columns
 
 
-def _captions(column: Column) -> Iterable[tuple[int, str]]:
+def _captions(column: Column) -> dict[int, str]:
     """Each row that has a total's caption, with it."""
-    found = {cell for cell in column.shortlist(_STEMS) if CAPTION.search(cell[:100])}
-    if not found:
-        return ()
+    if not (found := {cell for cell in column.shortlist(_STEMS) if CAPTION.search(cell[:100])}):
+        return {}
     cells, codes, _ = column.spellings()
     rows = np.flatnonzero(np.array([cell in found for cell in cells]).take(codes))
-    return ((row, cells[codes[row]]) for row in rows.tolist())
+    return {row: cells[codes[row]] for row in rows.tolist()}
 
 
 def _blanks(table: Table, labels: list[Column]) -> list[Mask]:
@@ -120,21 +107,15 @@ def _may_be_sums(table: Table, rows: Mask) -> bool:
     return 0 < len(columns) <= 2 * sum(rows[np.fmax(np.abs(x), 0).argmax()] for x in columns)
 
 
-def _number_columns(table: Table) -> list[Floats]:
-    columns = []
-    for name in table.names[:_SUMMED_COLUMNS]:
-        with suppress(InvalidInput):
-            if table.kind(name) == "number":
-                columns.append(table.numbers(name))
-    return columns
-
-
 @np.errstate(over="ignore", invalid="ignore")
-def _sums(columns: list[Floats], suspects: Mask, named: Mask) -> _Sums:
-    """The suspects that sum the rows above them or below them, or else all the others."""
+def _sums(columns: list[Floats], suspects: Mask, named: Mask) -> tuple[Indices, Floats]:
+    """The suspects that sum the rows above them or below them, or else all the others.
+
+    With them comes the number of terms that each of their cells is the sum of, or 0.
+    """
     rows = np.flatnonzero(suspects)
     if not columns or not len(rows):
-        return _Sums(rows[:0], 0, 0)
+        return rows[:0], np.zeros(0)
     own = np.column_stack([np.nan_to_num(column[rows]) for column in columns])
 
     # For the stretch before each suspect and the one after the last: its sums, and their terms.
@@ -145,7 +126,7 @@ def _sums(columns: list[Floats], suspects: Mask, named: Mask) -> _Sums:
     ).T
 
     def terms(among: Indices, summed: Floats) -> Floats:
-        """How many terms each cell is the sum of, or 0. Without a caption, most must be sums."""
+        """Without a caption, most of a row's cells must be sums."""
         filled = own[among] != 0
         equal = filled & np.isclose(own[among], summed[:, 0], rtol=_ROUNDING, atol=0)
         enough = named[rows[among]] | (2 * equal.sum(axis=1) > filled.sum(axis=1))
@@ -166,4 +147,4 @@ def _sums(columns: list[Floats], suspects: Mask, named: Mask) -> _Sums:
     in_place = np.isin(rows, [0, len(suspects) - 1]) | (len(rows) <= _FEW_SUSPECTS)
     options.append(counts * in_place[:, None])
     best = max(options, key=lambda counts: np.count_nonzero(counts.any(axis=1)))
-    return _Sums(rows[best.any(axis=1)], int(np.count_nonzero(best > 1)), int(best.max()))
+    return rows[best.any(axis=1)], best

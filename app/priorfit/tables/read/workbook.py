@@ -3,27 +3,19 @@
 import csv
 import io
 import re
-import zipfile
 import zlib
-from collections.abc import Iterable
 from contextlib import suppress
 from itertools import islice
 from typing import Any
+from zipfile import BadZipFile, ZipFile
 
-from python_calamine import (
-    CalamineError,
-    CalamineSheet,
-    CalamineWorkbook,
-    CellError,
-    SheetTypeEnum,
-    SheetVisibleEnum,
-)
+import python_calamine as calamine
 
 from priorfit.errors import MAX_FAULTS, InvalidInput, bad_option
 from priorfit.limits import Limits
+from priorfit.tables.read import DEFAULT_READING, Reading
 from priorfit.tables.read.delimited import read_delimited
 from priorfit.tables.read.dialect import SAMPLE_ROWS, find_dialect
-from priorfit.tables.read.reading import DEFAULT_READING, Reading
 from priorfit.tables.read.unpacking import Allowance
 from priorfit.tables.spelling import excerpt, is_number, listed
 from priorfit.tables.table import Table, check_size
@@ -31,25 +23,23 @@ from priorfit.tables.table import Table, check_size
 _FILLED_CELL = re.compile(rb""" r=["']([A-Z]{1,3})(\d{1,9})["'][^<>/]*+>""")
 _SHARED_TEXT = re.compile(rb""" t=["']s["'][^<>]*+>\s*+<(?:\w+:)?v>(\d{1,9})<""")
 _SHARED_END = re.compile(rb"</(?:\w+:)?si>|<(?:\w+:)?si/>")
-_DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
+_DAMAGE = (calamine.CalamineError, BadZipFile, zlib.error, EOFError, RuntimeError, ValueError)
 
 
 def read_workbook(body: bytes | memoryview, limits: Limits, reading: Reading) -> Table:
-    file = io.BytesIO(body)
     try:
-        with zipfile.ZipFile(file) as archive:
+        with ZipFile(io.BytesIO(body)) as archive:
             _admit(archive, Allowance(len(body), limits), limits)
-        file.seek(0)
-        with CalamineWorkbook.from_filelike(file) as book:
+        with calamine.CalamineWorkbook.from_filelike(io.BytesIO(body)) as book:
             name = _only_table(book) if reading.sheet is None else _named(book, reading.sheet)
-            text = _as_text(_load(book, name))
+            text = _as_text(book, name)
     except _DAMAGE:
         detail = "This is not a whole, sound xlsx workbook. Save it again, and send it as binary."
         raise InvalidInput("bad_file", detail) from None
     return read_delimited(text.encode(), limits, reading, from_workbook=True)
 
 
-def _admit(archive: zipfile.ZipFile, allowance: Allowance, limits: Limits) -> None:
+def _admit(archive: ZipFile, allowance: Allowance, limits: Limits) -> None:
     """Calamine holds a sheet's whole rectangle, and a copy of a shared text for each use of it."""
     names = archive.namelist()
     if "xl/workbook.xml" not in names:
@@ -58,9 +48,7 @@ def _admit(archive: zipfile.ZipFile, allowance: Allowance, limits: Limits) -> No
     allowance.spend(sum(member.file_size for member in archive.infolist()))
     shared = b"".join(archive.read(name) for name in names if "sharedstrings" in name.lower())
     lengths = [len(text.rpartition(b"<si>")[2]) for text in _SHARED_END.split(shared)]
-    for name in names:
-        if not name.startswith("xl/worksheets/"):
-            continue
+    for name in [name for name in names if name.startswith("xl/worksheets/")]:
         sheet, rows, columns = archive.read(name), 0, set()
         for cell in _FILLED_CELL.finditer(sheet):
             rows = max(rows, int(cell[2]))
@@ -75,7 +63,7 @@ def _column_number(letters: bytes) -> int:
     return sum((letter - ord("@")) * 26**place for place, letter in enumerate(letters[::-1]))
 
 
-def _named(book: CalamineWorkbook, name: str) -> str:
+def _named(book: calamine.CalamineWorkbook, name: str) -> str:
     for sheet in book.sheet_names:
         if sheet.strip().casefold() == name.strip().casefold():
             return sheet
@@ -84,14 +72,11 @@ def _named(book: CalamineWorkbook, name: str) -> str:
     raise bad_option("invalid_option", "/sheet", detail)
 
 
-def _only_table(book: CalamineWorkbook) -> str:
-    names = [
-        sheet.name
-        for sheet in book.sheets_metadata
-        if sheet.typ == SheetTypeEnum.WorkSheet and sheet.visible == SheetVisibleEnum.Visible
-    ]
+def _only_table(book: calamine.CalamineWorkbook) -> str:
+    wanted = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible
+    names = [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == wanted]
     if len(names) > 1:
-        ranks = {name: _likeness_to_a_table(_load(book, name)) for name in names}
+        ranks = {name: _likeness_to_a_table(_as_text(book, name, SAMPLE_ROWS)) for name in names}
         names = [name for name in names if ranks[name] == max(ranks.values())]
     if len(names) != 1:
         choices = listed(names or book.sheet_names, MAX_FAULTS)
@@ -100,26 +85,20 @@ def _only_table(book: CalamineWorkbook) -> str:
     return names[0]
 
 
-def _likeness_to_a_table(sheet: CalamineSheet) -> int:
+def _likeness_to_a_table(head: str) -> int:
     """2 if a column is mostly numbers, 1 if the sheet holds anything else, such as notes."""
     with suppress(InvalidInput):
-        head = _as_text(sheet, SAMPLE_ROWS)
         rows = find_dialect(head, DEFAULT_READING, from_workbook=True).sample
         numbers = [sum(map(is_number, column)) for column in zip(*rows, strict=True)]
         return 2 if 2 * max(numbers, default=0) > len(rows) else 1
     return 0
 
 
-def _load(book: CalamineWorkbook, name: str) -> CalamineSheet:
-    return book.get_sheet_by_name(name, load_merged_cells=False)
-
-
-def _as_text(sheet: CalamineSheet, rows: int | None = None) -> str:
+def _as_text(book: calamine.CalamineWorkbook, name: str, rows: int | None = None) -> str:
     """Each row of the sheet is the line of that number."""
-    text = io.StringIO()
+    sheet, text = book.get_sheet_by_name(name, load_merged_cells=False), io.StringIO()
     if sheet.start is not None:
-        cells: Iterable[Any] = sheet.iter_rows(preserve_errors=True)
-        cells = islice(cells, rows and rows + sheet.start[0])
+        cells: Any = islice(sheet.iter_rows(preserve_errors=True), rows and rows + sheet.start[0])
         csv.writer(text).writerows(map(_spelled, row) for row in cells)
     return text.getvalue()
 
@@ -129,4 +108,4 @@ def _spelled(cell: Any) -> Any:
         text = repr(cell).removesuffix(".0")
         # Unlike the text 1.200, the number leaves no doubt whether its point groups thousands.
         return text + "0" if text[-4:-3] == "." and "e" not in text else text
-    return cell.value if isinstance(cell, CellError) else cell
+    return cell.value if isinstance(cell, calamine.CellError) else cell
