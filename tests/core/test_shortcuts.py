@@ -139,7 +139,7 @@ def test_a_kept_tableau_scores_as_fresh_ones_do(monkeypatch, rows, rho):
     X, y = sparse_table(0, "gaussian", rows, 160, rho)
     options = {"X": X, "y": y, "prior": "l0", "priors": {"x1": {"type": "normal", "lambda": 9}}}
     kept = losses_of(fit(**options, posterior=False))
-    monkeypatch.setattr(paths, "SubsetWalk", paths.Walk)
+    monkeypatch.setattr(paths, "_subset_path", paths._plain_path)
     # Further on, the members pass through the rows, and rounding chooses among equals.
     compared = slice(None if rows > 160 else 14)
     assert_allclose(kept[compared], losses_of(fit(**options, posterior=False))[compared], rtol=1e-6)

@@ -73,58 +73,47 @@ def numerics() -> Iterator[None]:
 
 
 def in_parallel(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
-    """`map`, on all cores, with the same results and the same first error.
-
-    Inside another such call the cores are taken, so it is a plain loop.
-    """
-    if len(items) < 2 or CORES < 2 or _is_worker():
+    """`map`, on all cores, with the same results and the same first error."""
+    if len(items) < 2 or _is_worker():
         return [work(item) for item in items]
     results: dict[int, Result] = {}
-    errors: dict[int, BaseException] = {}
-    waiting = deque(enumerate(items))
 
-    def drain() -> None:
-        _state.worker = True
-        while not errors and (taken := _next(waiting)):
-            try:
-                results[taken[0]] = work(taken[1])
-            except BaseException as error:
-                errors[taken[0]] = error
-        _state.worker = False
+    def job(place: int) -> Iterator[None]:
+        results[place] = work(items[place])
+        yield from ()
+
+    in_turns([job(place) for place in range(len(items))])
+    return [results[place] for place in range(len(items))]
+
+
+def in_turns(jobs: Sequence[Iterator[object]]) -> None:
+    """Run generators to their ends, some steps at a time, so that all cores stay busy to the last.
+
+    Inside another such call the cores are taken, so it uses none but its own.
+    """
+    waiting, errors = deque(enumerate(jobs)), dict[int, BaseException]()
+
+    def take_turns() -> None:
+        nested, _state.worker = _is_worker(), len(jobs) > 1 or _is_worker()
+        with suppress(IndexError):  # none is waiting
+            while not errors:
+                (place, job), deadline = waiting.popleft(), time.perf_counter() + TURN_SECONDS
+                try:
+                    if any(time.perf_counter() > deadline for _ in job):
+                        waiting.append((place, job))
+                except BaseException as error:
+                    errors[place] = error
+        _state.worker = nested
 
     # The caller works too, so that a helper that is slow to wake holds nothing up.
-    helpers = [_pool(os.getpid()).submit(drain) for _ in range(min(len(items), CORES) - 1)]
-    drain()
+    count = 0 if _is_worker() else min(len(jobs), CORES) - 1
+    helpers = [_pool(os.getpid()).submit(take_turns) for _ in range(count)]
+    take_turns()
     for helper in helpers:
         if not helper.cancel():
             helper.result()
     if errors:
         raise errors[min(errors)]
-    return [results[place] for place in range(len(items))]
-
-
-def in_turns(jobs: Sequence[Iterator[object]]) -> None:
-    """Run generators to their ends, a step at a time, so that all cores stay busy to the last."""
-    waiting = deque(jobs)
-
-    def take_turns(_: int) -> None:
-        try:
-            while job := _next(waiting):
-                deadline = time.perf_counter() + TURN_SECONDS
-                if any(time.perf_counter() > deadline for _ in job):
-                    waiting.append(job)
-        except BaseException:
-            waiting.clear()
-            raise
-
-    in_parallel(take_turns, range(min(CORES, len(jobs))))
-
-
-def _next(waiting: deque[Item]) -> Item | None:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        return None
 
 
 def spans(rows: int, cells: int, results: int = 0) -> list[slice]:

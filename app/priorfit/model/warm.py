@@ -3,8 +3,8 @@
 import numpy as np
 
 from priorfit.core.kernels.compiled import load_kernels
-from priorfit.core.kernels.sweep import on_blocks
 from priorfit.core.likelihood.families import FAMILIES
+from priorfit.core.linalg.passes import on_blocks
 from priorfit.model.export import dump_model
 from priorfit.model.fitting import fit_model
 from priorfit.schemas.fit import FitOptions

@@ -22,7 +22,7 @@ from priorfit.core.kernels.compiled import (
     helper,
     kernel,
 )
-from priorfit.core.kernels.squares import picked
+from priorfit.core.linalg.gram import picked
 
 SWEEPS, OVERRELAXATION = 6, 0.4
 MOST_ENTERING = 16

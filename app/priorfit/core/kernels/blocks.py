@@ -1,7 +1,11 @@
-"""Arithmetic on a block of rows. Four lines go together, to share their loads.
+"""Arithmetic on a block of rows: its dense cells, their products, and its categories.
 
 A `Block` is a window on a table's contiguous lines, which are its rows or its columns. Its cells
 are centred by one number for the line and one for the place along it; one of the two is zero.
+Four lines go together, to share their loads. Products are taken in a tile that stays in the cache.
+
+`Levels` have a line of `codes` for each term, and one of `values`, or none if all are 1. A code
+past the last column stands for none, and each array has a spare place for it.
 """
 
 from typing import Any
@@ -9,14 +13,25 @@ from typing import Any
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
-from priorfit.core.kernels.compiled import helper, strict_helper
+from priorfit.core.kernels.compiled import (
+    Codes,
+    Lines,
+    OutVector,
+    Vector,
+    helper,
+    kernel,
+    strict_helper,
+)
 
-BLOCK = 256
+BLOCK, BAND = 256, 128  # rows; and columns whose tile fits in the cache
+CACHE_LINE = 64  # bytes
 
 Four = tuple[float, float, float, float]
-Places = tuple[int, int, int, int]
+FourPlaces = tuple[int, int, int, int]
 # The lines, the first line, the first place along them, and the two centres.
 Block = tuple[Floats, int, int, Floats, Floats]
+# The codes, the values, the block's first row, and a block of ones.
+Levels = tuple[Codes, Floats, int, Floats]
 
 
 @helper
@@ -33,7 +48,7 @@ def gap(cell: float, center: float) -> float:
 
 
 @helper
-def four_places(count: int, line: int) -> Places:
+def four_places(count: int, line: int) -> FourPlaces:
     """Lines a quarter of the way apart, which memory serves side by side. The last may repeat."""
     apart, last = (count + 3) // 4, count - 1
     return line, min(line + apart, last), min(line + 2 * apart, last), min(line + 3 * apart, last)
@@ -53,7 +68,7 @@ def _or_zero(numbers: Floats, at: int) -> Any:
 
 
 @helper
-def _four_lines(block: Block, line: int) -> tuple[Places, Four]:
+def _four_lines(block: Block, line: int) -> tuple[FourPlaces, Four]:
     """Their numbers in the table, and their centres."""
     first, of_line = block[1], block[3]
     a, b, c, d = four_places(len(of_line), line)
@@ -62,7 +77,7 @@ def _four_lines(block: Block, line: int) -> tuple[Places, Four]:
 
 
 @helper
-def _four_gaps(block: Block, lines: Places, centers: Four, at: int) -> Four:
+def _four_gaps(block: Block, lines: FourPlaces, centers: Four, at: int) -> Four:
     table, more = block[0], block[4][at]
     place = np.uintp(block[2] + at)  # unsigned, or Numba checks it for a negative index
     return (
@@ -115,3 +130,143 @@ def plus(sums: Four, by: float, x: Four) -> Four:
 @helper
 def dot(x: Four, y: Four) -> float:
     return x[0] * y[0] + x[1] * y[1] + x[2] * y[2] + x[3] * y[3]
+
+
+def empty_tile(height: int, dtype: type[np.floating[Any]]) -> Floats:
+    """Lines that start on a cache line, and are padded so that they do not share its sets."""
+    stride = BLOCK * dtype().itemsize + CACHE_LINE
+    buffer = np.zeros(height * stride + CACHE_LINE, np.uint8)
+    skip = -buffer.__array_interface__["data"][0] % CACHE_LINE
+    return buffer[skip : skip + height * stride].reshape(height, stride).view(dtype)
+
+
+@helper
+def fill_tile(block: Block, by_row: bool, weights: Floats, tile: Floats) -> None:
+    """A line of the tile for the ones and for each column, times the roots of the rows' weights."""
+    lines, first, start, of_line, of_place = block
+    roots, count = tile[0], len(weights)
+    for row in range(count):
+        roots[row] = np.sqrt(weights[row])
+    if not by_row:
+        for column in range(len(of_line)):
+            filled, cells = tile[1 + column], lines[column, start:]
+            for row in range(count):
+                filled[row] = gap(cells[row], of_line[column]) * roots[row]
+    else:
+        for row in range(0, count - 3, 4):
+            _fill_four(lines[first + row :], of_place, roots[row:], tile[1:], row)
+        for row in range(count - count % 4, count):
+            for column in range(len(of_place)):
+                cell = lines[first + row, column]
+                tile[1 + column, row] = gap(cell, of_place[column]) * roots[row]
+
+
+@helper
+def _fill_four(rows: Floats, center: Floats, roots: Floats, tile: Floats, place: int) -> None:
+    """Four rows together, so that the table is read in order and the stores are neighbours."""
+    a, b, c, d = rows[0], rows[1], rows[2], rows[3]
+    by = roots[0], roots[1], roots[2], roots[3]
+    for column in range(len(center)):
+        filled, mid = tile[column, place:], center[column]
+        gaps = gap(a[column], mid), gap(b[column], mid), gap(c[column], mid), gap(d[column], mid)
+        for row in range(4):
+            filled[row] = gaps[row] * by[row]
+
+
+@helper
+def add_products(tile: Floats, count: int, square: Floats) -> None:
+    """The lower triangle, in bands of columns that fit in the cache."""
+    for band in range(0, len(tile), BAND):
+        for top in range(band, len(tile), 4):
+            for left in range(band, min(top + 4, band + BAND), 2):
+                _add_eight(tile, count, top, left, square)
+
+
+@helper
+def _add_eight(tile: Floats, count: int, top: int, left: int, square: Floats) -> None:
+    """Four columns by two: as many sums as a processor with sixteen registers can hold."""
+    t0, t1, t2, t3 = tile[top], tile[top + 1], tile[top + 2], tile[top + 3]
+    l0, l1 = tile[left], tile[left + 1]
+    zero: Any = tile.dtype.type(0)
+    a = b = (zero, zero, zero, zero)
+    for row in range(count):
+        cells = t0[row], t1[row], t2[row], t3[row]
+        a, b = plus(a, l0[row], cells), plus(b, l1[row], cells)
+    for down in range(4):
+        square[np.uintp(top + down), np.uintp(left)] += a[down]
+        square[np.uintp(top + down), np.uintp(left + 1)] += b[down]
+
+
+@helper
+def add_levels(levels: Levels, theta: Floats, eta: Floats) -> None:
+    for term in range(len(levels[0])):
+        codes, values = _term(levels, term)
+        for row in range(len(eta)):
+            eta[row] += theta[np.uintp(codes[row])] * values[row]
+
+
+@helper
+def add_level_sums(levels: Levels, numbers: Floats, sums: Floats) -> None:
+    for term in range(len(levels[0])):
+        codes, values = _term(levels, term)
+        for row in range(len(numbers)):
+            sums[np.uintp(codes[row])] += numbers[row] * values[row]
+
+
+@helper
+def add_level_products(
+    levels: Levels, tile: Floats, bends: Floats, panel: Floats, diagonal: Floats, scaled: Floats
+) -> None:
+    """Each category's products with the tile's columns, itself and the categories before it.
+
+    The last lines are the tail's, whose products with each other go further along `diagonal`.
+    """
+    count = len(bends)
+    for term in range(len(levels[0])):
+        codes, values = _term(levels, term)
+        for row in range(count):
+            scaled[row] = tile[0, row] * values[row]
+        for row in range(count):
+            diagonal[np.uintp(codes[row]), 0] += scaled[row] * scaled[row]
+            panel[np.uintp(codes[row]), 0] += scaled[row] * tile[0, row]
+        for column in range(1, len(tile)):
+            for row in range(count):
+                panel[np.uintp(codes[row]), column] += scaled[row] * tile[column, row]
+        for other in range(term):
+            theirs, their_values = _term(levels, other)
+            for row in range(count):
+                scaled[row] = bends[row] * values[row] * their_values[row]
+            in_tail = other >= len(levels[0]) - diagonal.shape[1]
+            for row in range(count if in_tail else 0):
+                diagonal[np.uintp(codes[row]), term - other] += scaled[row]
+            _add_pairs(panel, codes, theirs, scaled[: 0 if in_tail else count])
+
+
+@helper
+def _add_pairs(panel: Floats, codes: Codes, theirs: Codes, products: Floats) -> None:
+    for row in range(len(products)):
+        if theirs[row] < panel.shape[1]:
+            panel[np.uintp(codes[row]), np.uintp(theirs[row])] += products[row]
+
+
+@helper
+def _term(levels: Levels, term: int) -> tuple[Codes, Floats]:
+    codes, values, start, ones = levels
+    return codes[term, start:], values[term, start:] if len(values) else ones
+
+
+def level_sums(codes: Codes, values: Floats | None, numbers: Floats, size: int) -> Floats:
+    """Each of `size` columns' product with `numbers`, or zero where it is not a category's."""
+    sums = np.zeros(size + 1)
+    if len(codes):
+        _add_all(codes, np.ones((len(codes), 0)) if values is None else values, numbers, sums)
+    return sums[:-1]
+
+
+@kernel
+def _add_all(codes: Codes, values: Lines, numbers: Vector, sums: OutVector) -> None:
+    for row in range(len(numbers)):
+        for term in range(len(codes)):
+            sums[np.uintp(codes[term, row])] += numbers[row] * (
+                values[term, row] if values.size else 1
+            )

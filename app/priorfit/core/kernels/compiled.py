@@ -24,6 +24,7 @@ Places = Annotated[Indices, "Array(intp, 1, 'C', readonly=True)"]
 Codes = Annotated[NDArray[np.int32], "Array(int32, 2, 'C', readonly=True)"]
 OutVector = Annotated[Floats, "float64[::1]"]
 OutLines = Annotated[Floats, "float64[:, ::1]"]
+OutSingles = Annotated[Floats, "float32[:, ::1]"]
 OutPlaces = Annotated[Indices, "intp[::1]"]
 _SCALARS = {int: "intp", float: "float64", bool: "boolean"}
 

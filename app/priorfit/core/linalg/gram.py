@@ -8,8 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from priorfit.core.arrays import Floats, Indices
-from priorfit.core.kernels.squares import picked
+from priorfit.core.kernels.compiled import Lines, OutLines, Places, kernel
 from priorfit.core.linalg.basis import Basis
+from priorfit.core.threads import in_parallel, spans
 
 Runs = tuple[tuple[int, int], ...]  # for each term with many levels: those, and the columns of each
 
@@ -199,3 +200,21 @@ def _halved(columns: sparse.sparray, size: int) -> sparse.csr_array:
     lower = sparse.tril(columns)
     values = np.where(lower.row == lower.col, 0.5, 1) * lower.data
     return sparse.csr_array((values, lower.coords), (size, size))
+
+
+def picked(table: Floats, rows: Indices, columns: Indices) -> Floats:
+    """The cells in these rows and columns, which must exist. NumPy is several times slower."""
+    found = np.empty((len(rows), len(columns)))
+    if len(shares := spans(len(rows), found.size)) == 1:
+        _pick(table, rows, columns, found)
+    else:
+        in_parallel(lambda some: _pick(table, rows[some], columns, found[some]), shares)
+    return found
+
+
+@kernel
+def _pick(table: Lines, rows: Places, columns: Places, found: OutLines) -> None:
+    for row in range(len(rows)):
+        cells, filled = table[rows[row]], found[row]
+        for column in range(len(columns)):
+            filled[column] = cells[np.uintp(columns[column])]

@@ -9,10 +9,9 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from priorfit.core.arrays import Floats, Indices
-from priorfit.core.kernels.levels import level_sums
+from priorfit.core.kernels.blocks import level_sums
 from priorfit.core.kernels.scan import Scan, scan
-from priorfit.core.kernels.squares import picked
-from priorfit.core.linalg.gram import Runs, columns_in
+from priorfit.core.linalg.gram import Runs, columns_in, picked
 from priorfit.core.threads import spans
 
 FEW_CELLS, CELLS_IN_CACHE = 20_000, 200_000
@@ -36,6 +35,7 @@ class Matrix:
     size: int
     runs: Runs = ()
     surveyed: Scan | None = None  # the dense columns' scan about `center`, at unit weights
+    single: bool = False  # products of dense columns may be in single precision
 
     @classmethod
     def of(cls, dense: Floats) -> "Matrix":
@@ -96,7 +96,7 @@ class Matrix:
             dense = picked(self.dense, rows, places)
         center = None if self.center is None else self.center[places]
         surveyed = self.surveyed and Scan(*(line[places] for line in self.surveyed))
-        return Matrix(dense, center, self.codes, None, len(columns), surveyed=surveyed)
+        return Matrix(dense, center, self.codes, None, len(columns), (), surveyed, self.single)
 
     def shares(self, more: int = 0, results: int = 0) -> list[slice]:
         """The rows, split between threads. Each row's work is as if it had `more` cells."""

@@ -1,21 +1,43 @@
-"""Passes over a matrix's rows, on all cores."""
+"""The one pass over the rows: the deviance, its slope and its curvature, a block at a time.
+
+Each core's share is a single compiled call, so threads never wait for each other, and each block
+is read from memory once.
+"""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import lapack
 
 from priorfit.core.arrays import Floats
-from priorfit.core.kernels.squares import assemble
-from priorfit.core.kernels.sweep import empty_work, on_blocks, sweep
-from priorfit.core.kernels.tiles import empty_tile
+from priorfit.core.kernels import blocks
+from priorfit.core.kernels.blocks import BLOCK
+from priorfit.core.kernels.compiled import (
+    Codes,
+    Lines,
+    OutLines,
+    OutSingles,
+    OutVector,
+    Places,
+    Vector,
+    call_back,
+    callback,
+    helper,
+    kernel,
+    strict_helper,
+)
 from priorfit.core.linalg.gram import StoredGram, columns_in
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.threads import in_parallel
 
-_NO_VECTOR, _NO_TABLE = np.empty(0), np.empty((0, 0))
-
+# The lines of `work`: what a family's `derivatives` is given, what it returns, and two constants.
+TARGET, ANCHOR, ETA, LOSS, PULL, BEND, INFORMATION, ZEROS, ONES = range(9)
+# Single precision serves for correlations with no smaller eigenvalue, and squares in this range.
+LEAST_EIGENVALUE, SINGLE_RANGE = 1e-3, 1e25
+_NO_VECTOR, _NO_TILES = np.empty(0), (np.empty((0, 0)), np.empty((0, 0), np.float32))
 
 # A row's deviance, slope, curvature, and the curvature's expectation.
 Derivatives = tuple[Any, Any, Any, Any]
@@ -60,33 +82,48 @@ def total_rows(
     lines = outcomes.target, outcomes.anchor, outcomes.weights, offset
     by_row = not dense.flags.f_contiguous
     table = np.ascontiguousarray(dense) if by_row else dense.T, by_row, matrix.origin
-    coded = matrix.codes, _NO_TABLE if matrix.values is None else matrix.values
+    coded = matrix.codes, _NO_TILES[0] if matrix.values is None else matrix.values
     point = np.concatenate([theta, [0.0]]), theta[1:end].nonzero()[0]
     inputs = *family, *lines, *table, *coded, *point
-    height, head = (end + -end % 4) * with_gram, matrix.head
-    levels = size + 1 - end if height else 0
+    height, head, single = (end + -end % 4) * with_gram, matrix.head, with_gram and matrix.single
+    levels = max(size + 1, height) * with_gram
 
     def total_share(share: slice) -> list[Floats]:
-        scratch = empty_work(), empty_tile(height) if height else _NO_TABLE
-        shapes = size + 1, (height, height), (levels, head), (levels, width)
+        work, tiles = np.zeros((ONES + 1, BLOCK)), list[Floats](_NO_TILES)
+        work[ONES] = 1
+        if with_gram:
+            tiles[single] = blocks.empty_tile(height, np.float32 if single else np.float64)
+        shapes = size + 1, (levels, max(head, height)), (levels, width)
         outputs = [np.zeros(shape) for shape in shapes]
-        sums = sweep(*inputs, share.start, share.stop, *scratch, curvatures, *outputs)
+        sums = _sweep(
+            *inputs, share.start, share.stop, work, tiles[0], tiles[1], curvatures, *outputs
+        )
         return [np.array(sums), *outputs]
 
     more_cells = height**2 // 64 + with_gram * 3 * len(matrix.codes) ** 2
-    shares = matrix.shares(more_cells, size + height**2 + levels * head)
-    found, *others = in_parallel(total_share, shares)
+    found, *others = in_parallel(total_share, matrix.shares(more_cells, size + levels * head))
     for other in others:
         for total, part in zip(found, other, strict=True):
             total += part
-    (deviance, pearson), slope, square, strip, diagonal = found
+    (deviance, pearson), slope, lower, diagonal = found
     gram = None
     if with_gram:
-        tail = _squares(diagonal[head + columns_in(middle) - end : -1])
+        tail = _squares(diagonal[head + columns_in(middle) : size])
         links = _links(matrix, curvatures) if middle else None
-        gram = StoredGram(np.zeros((size, head)), tail, links, tuple(middle))
-        assemble(square, strip[:-1], diagonal, gram.panel)
+        gram = StoredGram(np.empty((size, head)), tail, links, tuple(middle))
+        _mirror(lower, diagonal, gram.panel)
+        if single and not _suits_singles(gram.panel):
+            matrix.single = False
+            return total_rows(matrix, outcomes, theta, with_gram, curvatures)
     return RowSums(float(deviance), float(pearson), slope[:-1], gram)
+
+
+def _suits_singles(square: Floats) -> bool:
+    """Whether rounding of a part in ten million leaves it right in every direction."""
+    diagonal = square.diagonal()
+    if not ((diagonal > 1 / SINGLE_RANGE) & (diagonal < SINGLE_RANGE)).all():
+        return False
+    return not lapack.dpotrf((square - np.diag(LEAST_EIGENVALUE * diagonal)).T)[1]
 
 
 def _links(matrix: Matrix, curvatures: Floats) -> sparse.csr_array:
@@ -124,3 +161,119 @@ def column_sums(matrix: Matrix, values: Floats) -> Floats:
     """Zᵀ `values`."""
     outcomes = Outcomes(squared_error, 0.0, values, values, np.ones(matrix.rows))
     return total_rows(matrix, outcomes, np.zeros(matrix.size)).slope
+
+
+@cache
+def on_blocks(rows: Callable[..., Derivatives]) -> Any:
+    """A family's `derivatives`, compiled to run along the lines of `work`."""
+    strict_helper(rows)
+
+    def evaluate(work: Floats, shape: float) -> None:
+        for at in range(BLOCK):
+            found = rows(work[at], work[ANCHOR * BLOCK + at], work[ETA * BLOCK + at], shape)
+            work[LOSS * BLOCK + at], work[PULL * BLOCK + at] = found[0], found[1]
+            work[BEND * BLOCK + at], work[INFORMATION * BLOCK + at] = found[2], found[3]
+
+    return callback(evaluate, rows)
+
+
+@kernel
+def _sweep(
+    family: int,
+    shape: float,
+    expected: bool,
+    target: Vector,
+    anchor: Vector,
+    weights: Vector,
+    offset: Vector,
+    lines: Lines,
+    by_row: bool,
+    center: OutVector,
+    codes: Codes,
+    values: Lines,
+    theta: OutVector,
+    used: Places,
+    first: int,
+    last: int,
+    work: OutLines,
+    tile: OutLines,
+    single_tile: OutSingles,
+    curvatures: OutVector,
+    slope: OutVector,
+    panel: OutLines,
+    diagonal: OutLines,
+) -> tuple[float, float]:
+    """Returns the deviance and Pearson's sum. An empty `offset`, `curvatures` or tile is absent.
+
+    `lines` is the dense table in whichever orientation is contiguous. θ is zero at the dense
+    columns that are not `used`.
+    """
+    deviance, pearson, end = 0.0, 0.0, 1 + len(center)
+    for start in range(first, last, BLOCK):
+        count = min(BLOCK, last - start)
+        block = blocks.window(lines, by_row, start, center, work[ZEROS, :count])
+        levels = codes, values, start, work[ONES]
+        eta, pulls = work[ETA, :count], work[PULL, :count]
+        bends = work[INFORMATION if expected else BEND, :count]
+        for row in range(count):
+            at = np.uintp(start + row)
+            work[TARGET, row], work[ANCHOR, row] = target[at], anchor[at]
+            eta[row] = theta[0] + (offset[at] if len(offset) else 0.0)
+        if by_row and 12 * len(used) < len(center):
+            blocks.add_picked(block, theta[1:end], used, eta)
+        elif by_row:
+            blocks.add_dots(block, theta[1:end], eta)
+        else:
+            blocks.add_lines(block, theta[1:end], eta)
+        blocks.add_levels(levels, theta, eta)
+        call_back(family, work, shape)
+        sums = _weigh(weights[start : start + count], work)
+        deviance, pearson, slope[0] = deviance + sums[0], pearson + sums[1], slope[0] + sums[2]
+        if by_row:
+            blocks.add_lines(block, pulls, slope[1:end])
+        else:
+            blocks.add_dots(block, pulls, slope[1:end])
+        blocks.add_level_sums(levels, pulls, slope)
+        for row in range(count if len(curvatures) else 0):
+            curvatures[np.uintp(start + row)] = bends[row]
+        if len(tile):
+            blocks.fill_tile(block, by_row, bends, tile)
+            blocks.add_products(tile, count, panel)
+            blocks.add_level_products(levels, tile[:end], bends, panel, diagonal, work[LOSS])
+        if len(single_tile):
+            blocks.fill_tile(block, by_row, bends, single_tile)
+            blocks.add_products(single_tile, count, panel)
+    return deviance, pearson
+
+
+@helper
+def _weigh(weights: Floats, work: Floats) -> tuple[float, float, float]:
+    """Weigh the outputs in place. Returns the deviance, Pearson's sum and the total pull."""
+    losses, pulls, bends, information = work[LOSS], work[PULL], work[BEND], work[INFORMATION]
+    deviance = pearson = total = 0.0
+    for row in range(len(weights)):
+        weight, pull = weights[row], pulls[row]
+        deviance += _weighed(weight, losses[row])
+        pearson += _weighed(weight, pull * pull / (information[row] + 1e-100))
+        pulls[row], bends[row] = _weighed(weight, pull), _weighed(weight, bends[row])
+        information[row] = _weighed(weight, information[row])
+        total += pulls[row]
+    return deviance, pearson, total
+
+
+@helper
+def _weighed(weight: float, number: float) -> float:
+    """A row that is held out may have overflowed."""
+    return weight * (number if weight > 0 else 0.0)
+
+
+@kernel
+def _mirror(lower: Lines, diagonal: Lines, panel: OutLines) -> None:
+    """A symmetric panel from its lower triangle, which lacks the categories' diagonal."""
+    for row in range(len(panel)):
+        for column in range(min(row + 1, panel.shape[1])):
+            panel[row, column] = lower[row, column]
+    for row in range(panel.shape[1]):
+        panel[row, row] += diagonal[row, 0]
+        for column in range(row):
+            panel[column, row] = panel[row, column]

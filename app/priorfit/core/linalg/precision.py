@@ -10,10 +10,9 @@ from scipy.linalg import lapack
 
 from priorfit.core.arrays import TINY, Floats, Indices, Mask
 from priorfit.core.failures import NotConverged, Unidentified
-from priorfit.core.kernels.squares import picked
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.linalg.gram import DEPENDENT, StoredGram, columns_in, squares_in
+from priorfit.core.linalg.gram import DEPENDENT, StoredGram, columns_in, picked, squares_in
 from priorfit.core.linalg.levels import CrossedLevels, LevelSpread, SeparateLevels
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.linalg.row_gram import RowGram

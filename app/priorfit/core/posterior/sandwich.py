@@ -13,7 +13,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from priorfit.core.arrays import ROOT_TINY, TINY, Floats, Mask
-from priorfit.core.kernels.levels import level_sums
+from priorfit.core.kernels.blocks import level_sums
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Rows
 from priorfit.core.linalg.covariance import Covariance

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import special
 
 from priorfit.core.arrays import Floats, Indices, Mask
-from priorfit.core.kernels.levels import level_sums
+from priorfit.core.kernels.blocks import level_sums
 from priorfit.core.likelihood.held import joined
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.partitioned import Partitioned, TableRows

@@ -11,9 +11,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from priorfit.core.arrays import Floats, Indices, Mask
-from priorfit.core.kernels.squares import picked
 from priorfit.core.linalg.basis import Basis
-from priorfit.core.linalg.gram import DEPENDENT
+from priorfit.core.linalg.gram import DEPENDENT, picked
 from priorfit.core.linalg.row_gram import Gram
 from priorfit.core.priors.penalty import Priors
 

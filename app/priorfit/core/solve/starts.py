@@ -22,65 +22,64 @@ SAMPLE_LEEWAY = 0.2  # about the error that sampling leaves anyway
 # A coefficient on its corner is in play once its score is this share of what would move it.
 WITHIN_REACH = 0.75
 MOST_IN_PLAY, MOST_NARROWINGS, FEWEST_SCREENED = 0.5, 3, 100
+FEWEST_CARRIED = 64
 
 Fitter = Callable[[Problem, Goal, Position], Fit]
 
 
 def for_point(problem: Problem) -> Problem:
     """The problem, when no posterior will be wanted, nor the curvature that it needs."""
-    rows = _tall_rows(problem)
-    screens = rows and not problem.given and _may_be_sparse(problem, rows)
-    return replace(problem, screened=True) if screens else problem
+    rows = problem.rows
+    if problem.given or not (isinstance(rows, Observations) and rows.curvature_cost):
+        return problem
+    screened = _is_tall(rows) and _may_be_sparse(problem, rows)
+    # Only least squares takes its answer from the curvature, and not from the slope.
+    return replace(problem, rows=rows if rows.is_linear else _rough(rows), screened=screened)
 
 
 def first_position(problem: Problem, goal: Goal, fit_from: Fitter) -> Position:
-    if (rows := _tall_rows(problem)) and not problem.starts_whole:
+    rows = problem.rows
+    if isinstance(rows, Observations) and _is_tall(rows) and not problem.starts_whole:
         with suppress(NoAnswer):
             at = _from_sample(problem, rows, goal, fit_from)
             if at and _may_be_sparse(problem, rows) and not goal.quick:
                 at = _from_columns_in_play(problem, rows, goal, at, fit_from)
             if at and (at.exact or not rows.is_linear):
                 return at
-    return _whole(problem)
+    return Position(rows, problem.squares, problem.start)
 
 
-def _whole(problem: Problem) -> Position:
-    return Position(problem.rows, problem.squares, problem.start)
+def _rough(rows: Observations) -> Observations:
+    """With their curvature in single precision, where that halves its cost."""
+    single = not (len(rows.matrix.codes) or rows.wide)
+    return replace(rows, matrix=replace(rows.matrix, single=single))
 
 
-def _tall_rows(problem: Problem) -> Observations | None:
-    """The rows, if it pays to fit a sample of them first."""
-    rows = problem.rows
-    if not (isinstance(rows, Observations) and rows.curvature_cost):
-        return None
-    return rows if rows.matrix.rows > max(4 * _sample_size(rows), 20_000) else None
+def _is_tall(rows: Observations) -> bool:
+    """Whether it pays to fit a sample of them first."""
+    return rows.curvature_cost > 0 and rows.length > max(4 * _sample_size(rows), 20_000)
 
 
 def _sample_size(rows: Observations) -> int:
-    return max(rows.matrix.rows // SAMPLE_SHARE, SAMPLE_ROWS_PER_COLUMN * rows.matrix.size)
+    return max(rows.length // SAMPLE_SHARE, SAMPLE_ROWS_PER_COLUMN * rows.matrix.size)
 
 
 def _may_be_sparse(problem: Problem, rows: Observations) -> bool:
     """Whether a lasso may keep out so many of its plain columns that they are best skipped."""
     # Least squares takes one pass with products, and other fits several.
-    priors, fewest = problem.priors, FEWEST_SCREENED * (3 if rows.is_linear else 1)
+    priors, fewest = problem.priors, FEWEST_SCREENED * (1.5 if rows.is_linear else 1)
     plain = not (len(problem.structure.to_user.coupled) or rows.family.fits_shape)
     fixed = not (priors.has_l0 or problem.is_tuned)
     sparse = priors.lasso.mean() > 0.5 and priors.flat.sum() <= 1
     return bool(rows.matrix.coded >= max(problem.size, fewest) and plain and fixed and sparse)
 
 
-def _sample(rows: Observations) -> Observations:
-    """Some rows in short runs, which share cache lines."""
-    total, count = rows.matrix.rows, _sample_size(rows) // RUN
-    starts = RUN * np.sort(np.random.default_rng(0).integers(total // RUN, size=count))
-    return rows.take((starts[:, None] + np.arange(RUN)).ravel())
-
-
 def _from_sample(
     problem: Problem, rows: Observations, goal: Goal, fit_from: Fitter
 ) -> Position | None:
-    sample = _sample(rows)
+    """The rows are drawn in short runs, which share cache lines."""
+    runs = np.random.default_rng(0).integers(rows.length // RUN, size=_sample_size(rows) // RUN)
+    sample = _rough(rows.take((RUN * np.sort(runs)[:, None] + np.arange(RUN)).ravel()))
     share, basis = sample.length / rows.length, problem.coordinates.basis
     sample = replace(sample, weights=sample.weights / share)
     level = LeastSquares(sample.expand(problem.level, expected=True), basis)
@@ -95,11 +94,16 @@ def _from_sample(
         rare = np.flatnonzero((variances * problem.extents**2 > 0.1) & (theta != 0))
         theta[rare] *= np.maximum(1 - 2 * variances[rare] / theta[rare] ** 2, 0)
     # The sample's curvature saves a wide table a pass, if it saw each column as the whole does.
-    carries = typical and sample.matrix.width > 64
+    carries = typical and sample.matrix.width > FEWEST_CARRIED
     if rows.is_linear and not (carries and np.mean(theta == 0) > 0.2):
         return None
-    at = position_at(problem, theta, gram if carries else None)
-    return at if at.squares.quadratic.value < problem.null.value else None
+    first = _rough(rows) if sample.matrix.single else rows
+    at = position_at(problem, theta, gram if carries else None, first)
+    return (
+        replace(at, rows=rows, exact=False)
+        if at.squares.quadratic.value < problem.null.value
+        else None
+    )
 
 
 def _from_columns_in_play(
@@ -116,8 +120,7 @@ def _from_columns_in_play(
         if playing.mean() > MOST_IN_PLAY:
             break
         narrow = _narrowed(problem, rows, columns := np.flatnonzero(playing))
-        start = _whole(narrow) if narrow.starts_whole else position_at(narrow, theta[columns])
-        fit = fit_from(narrow, goal, start)
+        fit = fit_from(narrow, goal, position_at(narrow, theta[columns]))
         theta[columns] = fit.theta
         if not problem.screened:
             return position_at(problem, theta)

@@ -8,9 +8,8 @@ from scipy.linalg import lapack
 
 from priorfit.core.arrays import NO_INDICES, Floats, Indices
 from priorfit.core.kernels.compiled import Lines, Places, Vector, kernel
-from priorfit.core.kernels.squares import picked
 from priorfit.core.lazy import cached_property
-from priorfit.core.linalg.gram import DEPENDENT
+from priorfit.core.linalg.gram import DEPENDENT, picked
 
 # A member cannot be swept out again past this variance without losing too many digits.
 SOUND_VARIANCE = 1e3

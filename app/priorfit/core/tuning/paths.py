@@ -1,117 +1,86 @@
 """One problem's fits at falling strengths, each starting from the one before."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
 from priorfit.core.arrays import Floats
-from priorfit.core.failures import NoAnswer
-from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.partitioned import TableRows
 from priorfit.core.linalg.precision import factorize
 from priorfit.core.posterior.tuned import softened
 from priorfit.core.priors.scales import UNTUNED
-from priorfit.core.solve.active_set import Conditions, WorkingSet
-from priorfit.core.solve.convex import Minimum, minimize_convex
+from priorfit.core.solve.convex import Conditions, Minimum, WorkingSet, minimize_convex
 from priorfit.core.solve.newton import descend
 from priorfit.core.solve.problem import Problem
-from priorfit.core.solve.solution import Fit, Goal, Position, Solution
+from priorfit.core.solve.solution import Goal, Position, Solution
 from priorfit.core.solve.subsets import Choice
 from priorfit.core.threads import in_parallel
 from priorfit.core.tuning.estimate import estimate
 
 PATH_LEEWAY = 1e-2
 MOST_RIDGE_COLUMNS = 2_500
+RIDGE_POINTS = 42  # strengths that one factor serves without losing digits
 
 
-class Path:
-    def __init__(self, training: Problem, rows: TableRows) -> None:
-        self.training, self.rows = training, rows
-        self.failure: NoAnswer | None = None
-
-    def fill(self, grid: Floats, thetas: Floats) -> Iterator[None]:
-        """Write a column for each strength, up to the first with no answer. Pauses after each."""
-        training, searching = self.training, len(grid) > 1
-        if (level := self.rows.preview.one_class_level()) is not None:
-            thetas[0], thetas[1:] = level, 0
-            return
-        try:
-            if searching and is_ridge(training) and not self.rows.preview.wide:
-                thetas[:] = RidgePath(training, grid).thetas
-                return
-            for place, strength in enumerate(grid.tolist()):
-                thetas[:, place] = self._walk.theta(Goal(strength, leeway=PATH_LEEWAY * searching))
-                yield
-        except NoAnswer as failure:
-            failure.in_fold, self.failure = True, failure
-
-    @cached_property
-    def _walk(self) -> "Walk":
-        """A quicker one, if a searched λ changes just lasso weights, or just prices."""
-        problem, priors = self.training, self.training.priors
-        if priors.searching and not (priors.depends_on_noise or problem.rows.family.fits_shape):
-            if not (priors.has_l0 or priors.ridge[priors.searched].any()):
-                return LassoWalk(problem)
-            if priors.l0[priors.searched].all() and _is_smooth_squares(problem):
-                return SubsetWalk(problem)
-        return Walk(problem)
+def path(problem: Problem, grid: Floats) -> Iterator[Floats]:
+    """θ at each strength in turn, by the quickest way that the priors allow."""
+    priors, rows = problem.priors, problem.rows
+    assert isinstance(rows, TableRows)
+    if (level := rows.preview.one_class_level()) is not None:
+        return repeat(level * np.eye(1, problem.size)[0])
+    goals = (Goal(strength, leeway=PATH_LEEWAY * priors.searching) for strength in grid.tolist())
+    if priors.searching and not (priors.depends_on_noise or rows.family.fits_shape):
+        if is_ridge(problem) and not rows.preview.wide:
+            parts = np.split(grid, range(RIDGE_POINTS, len(grid), RIDGE_POINTS))
+            return (theta for part in parts for theta in RidgePath(problem, part).thetas.T)
+        if not (priors.has_l0 or priors.ridge[priors.searched].any()):
+            return _lasso_path(problem, goals)
+        if priors.l0[priors.searched].all() and _is_smooth_squares(problem):
+            return _subset_path(problem, goals)
+    return _plain_path(problem, goals)
 
 
-class Walk:
-    """Each fit starts from the one before."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._problem = problem
-        self._fit: Fit | None = None
-
-    def theta(self, goal: Goal) -> Floats:
-        self._fit = estimate(self._problem, goal, self._fit)
-        return self._fit.theta
+def _plain_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
+    fit = None
+    for goal in goals:
+        yield (fit := estimate(problem, goal, fit)).theta
 
 
-class SubsetWalk(Walk):
-    """It keeps one tableau, and solves nothing else."""
-
-    def __init__(self, problem: Problem) -> None:
-        self._choice = Choice(estimate(problem, Goal(dropped=problem.priors.l0 > 0)))
-
-    def theta(self, goal: Goal) -> Floats:
-        if len(self._choice.options):
-            self._choice.tableau.search(self._choice.rules(goal.searched))
-        return self._choice.theta()
+def _subset_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
+    """λ changes only prices, so one tableau serves throughout."""
+    choice = Choice(estimate(problem, Goal(dropped=problem.priors.l0 > 0)))
+    for goal in goals:
+        if len(choice.options):
+            choice.tableau.search(choice.rules(goal.searched))
+        yield choice.theta()
 
 
-class LassoWalk(Walk):
-    """It keeps the active set's factor for as long as the expansion stays the same."""
+def _lasso_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
+    """λ changes only lasso weights, so the active set's factor lasts as long as its expansion."""
+    priors, units = problem.priors, problem.coordinates.units
+    base = priors.penalty(priors.stated, units, 1.0).pinned(problem.held)
+    at = Position(problem.rows, problem.squares, base.clip(problem.start))
+    per_strength = priors.searched * priors.lasso * units
+    working: WorkingSet | None = None
 
-    def __init__(self, problem: Problem) -> None:
-        priors, units = problem.priors, problem.coordinates.units
-        self._problem, self._per_strength = problem, priors.searched * priors.lasso * units
-        self._base = self._penalty = priors.penalty(priors.stated, units, 1.0).pinned(problem.held)
-        self._at = Position(problem.rows, problem.squares, self._base.clip(problem.start))
-        self._working: WorkingSet | None = None
-
-    def theta(self, goal: Goal) -> Floats:
-        lasso = self._base.lasso + goal.searched * self._per_strength
-        self._penalty = replace(self._base, lasso=lasso)
-        fit = descend(self._problem, self._solve, self._at, None, goal)
-        self._at = fit.position
-        return fit.theta
-
-    def _solve(self, at: Position, *_: object) -> Solution:
-        penalty, problem, squares = self._penalty, self._problem, at.squares
-        if not self._working or squares is not self._working.conditions.squares:
-            self._working = WorkingSet(Conditions(squares, penalty), at.point)
-        working = self._working
+    def solve(at: Position, *_: object) -> Solution:
+        nonlocal working
+        if not working or at.squares is not working.conditions.squares:
+            working = WorkingSet(Conditions(at.squares, penalty), at.point)
         working.conditions.edges[1] = penalty.lasso / 2
-        if (working.descend() and working.is_whole) or working.conditions.hold(working.point):
-            minimum = Minimum(squares, penalty, working.point.copy())
-        else:
-            minimum = minimize_convex(squares, penalty, working.point)
-            self._working = WorkingSet(working.conditions, minimum.point)
-        return Solution(problem, minimum, penalty, problem.priors.stated, UNTUNED, problem.noise)
+        minimum = Minimum(at.squares, penalty, working.descend())
+        if not working.is_optimal():
+            minimum = minimize_convex(at.squares, penalty, minimum.point)
+            working = WorkingSet(working.conditions, minimum.point)
+        return Solution(problem, minimum, penalty, priors.stated, UNTUNED, problem.noise)
+
+    for goal in goals:
+        penalty = replace(base, lasso=base.lasso + goal.searched * per_strength)
+        at = (fit := descend(problem, solve, at, None, goal)).position
+        yield fit.theta
 
 
 def is_ridge(problem: Problem) -> bool:

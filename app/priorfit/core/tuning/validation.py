@@ -20,7 +20,7 @@ from priorfit.core.solve.starts import for_point
 from priorfit.core.threads import in_parallel, in_turns
 from priorfit.core.tuning.estimate import estimate
 from priorfit.core.tuning.folds import Folds
-from priorfit.core.tuning.paths import PATH_LEEWAY, Path, RidgePath, is_ridge
+from priorfit.core.tuning.paths import PATH_LEEWAY, RidgePath, is_ridge, path
 
 FIRST_POINTS, MORE_POINTS, MOST_POINTS = 36, 6, 120
 # With more columns than rows a weaker prior only interpolates, and its posterior says nothing.
@@ -64,7 +64,7 @@ class Validator:
             labels = folds.rule(problem.rows)
             folds = folds._replace(rule=lambda _: labels)
         self.rows, self.folds, self.failure = problem.rows, folds, NoAnswer()
-        self._warm: dict[int, Path] = {}
+        self._warm: dict[int, Iterator[Floats]] = {}
         # Under least squares, the training rows' deviance is the whole less the fold's.
         self._subtracts = problem.starts_whole and not (folds.ordered or self.rows.preview.wide)
         self._parts = self._fold_deviances(problem) if self._subtracts else []
@@ -77,20 +77,20 @@ class Validator:
         top, ratio, planned = _plan_path(problem) if searching else (1.0, 1.0, 1)
         most = MOST_SATURATED_POINTS if problem.size > self.rows.count else MOST_POINTS
         found, sizes = np.empty((3, 0)), self.rows.total(self.folds.sizes)
+        grid = top * ratio ** np.arange(MOST_POINTS + MORE_POINTS)
         # With many columns the weakest strengths cost the most, so fewer are tried at a time.
-        count, more = planned, MORE_POINTS
-        if problem.size > MANY_COLUMNS and not is_ridge(problem):
-            count, more = MORE_POINTS, MORE_POINTS // 2
+        costly = problem.size > MANY_COLUMNS and not is_ridge(problem)
+        count = min(planned, MORE_POINTS) if costly else planned
         while True:
-            grid = top * ratio ** np.arange(found.shape[1], found.shape[1] + count)
-            totals = self._totals(grid, scorer)
-            found = np.hstack([found, [grid, *_mean_and_error(totals, sizes)]])
-            losses, count = np.nan_to_num(found[1], nan=np.inf, posinf=np.inf), more
+            totals = self._totals(ahead := grid[found.shape[1] :], count, scorer)
+            found = np.hstack([found, [ahead[:count], *_mean_and_error(totals, sizes)]])
+            losses = np.nan_to_num(found[1], nan=np.inf, posinf=np.inf)
             latest, best = losses[-3:].min(), losses.argmin()
             falling = searching and latest < (1 - STILL_FALLING) * losses[:-3].min()
             risen = latest > losses[best] + found[2, best]
             if risen or (len(losses) >= planned and (not falling or len(losses) >= most)):
                 break
+            count = MORE_POINTS // 2 if costly and len(losses) >= planned else MORE_POINTS
         if not (usable := np.isfinite(losses)).any():
             raise self.failure
         return HeldOutLosses(*found[:, usable])
@@ -107,51 +107,58 @@ class Validator:
         spread = in_parallel if matrix.is_large else map
         return list(spread(lambda fold: self._held_out(fold).expand(level), range(count)))
 
-    def _totals(self, grid: Floats, scorer: Family) -> Floats:
-        """The held-out deviance at each strength, in each fold."""
-        count, matrix = self.folds.number, self.rows.preview.matrix
+    def _totals(self, ahead: Floats, count: int, scorer: Family) -> Floats:
+        """The held-out deviance in each fold, at the next `count` of the strengths."""
+        number, matrix = self.folds.number, self.rows.preview.matrix
         if self._subtracts:
             _ = self.problem.opening  # before the threads that all need it
-        if count == self.rows.length and is_ridge(self.problem):
+        if number == self.rows.length and is_ridge(self.problem):
             # Each fold is a row, and no sum over them depends on their order.
-            totals, leverage = RidgePath(self.problem, grid).left_out_losses(self.rows.preview)
+            totals, leverage = RidgePath(self.problem, ahead[:count]).left_out_losses(
+                self.rows.preview
+            )
             places = _influential(self.problem, leverage)
             refitted = self.folds.rule(self.rows.preview)[places]
         else:
-            totals = np.empty((len(grid), count))
-            places = refitted = np.arange(count)
+            totals = np.empty((count, number))
+            places = refitted = np.arange(number)
         jobs = [
-            self._score(fold, grid, scorer, totals[:, place])
+            self._score(fold, ahead, scorer, totals[:, place])
             for fold, place in zip(refitted.tolist(), places.tolist(), strict=True)
         ]
         # Once the parts are known, a fold's work does not depend on its rows.
         if not (matrix.size > MANY_COLUMNS if self._parts else matrix.is_large):
             deque(chain(*jobs), maxlen=0)
-        elif count <= FOLDS_KEPT_WARM:
+        elif number <= FOLDS_KEPT_WARM:
             in_turns(jobs)
         else:
             in_parallel(list, jobs)
         return totals
 
-    def _score(self, fold: int, grid: Floats, scorer: Family, totals: Floats) -> Iterator[None]:
-        path = self._warm.get(fold) or self._training(fold)
+    def _score(self, fold: int, ahead: Floats, scorer: Family, totals: Floats) -> Iterator[None]:
+        """Fill `totals`, with NaN from the first strength that has no answer. Pauses after each."""
+        fits = self._warm.get(fold) or path(self._training(fold), ahead)
         if self.folds.number <= FOLDS_KEPT_WARM:
-            self._warm[fold] = path
-        thetas = np.full((self.problem.size, len(grid)), np.nan)
-        yield from path.fill(grid, thetas)
-        self.failure = path.failure or self.failure
+            self._warm[fold] = fits
+        thetas = np.full((self.problem.size, len(totals)), np.nan)
+        try:
+            for column, theta in zip(thetas.T, fits, strict=False):
+                column[:] = theta
+                yield
+        except NoAnswer as failure:
+            failure.in_fold, self.failure = True, failure
         known = self._parts[fold].values(thetas) if self._parts else None
         if known is None:
             known = self._held_out(fold).under(scorer).total(lambda rows: rows.deviances(thetas))
         totals[:] = known
 
-    def _training(self, fold: int) -> Path:
+    def _training(self, fold: int) -> Problem:
         rows, rest = self.rows.mapped(partial(self.folds.training, fold)), None
         if self._subtracts:
             whole = self.problem.opening
             part = self._parts[fold] if self._parts else self._held_out(fold).expand(whole.point)
             rest = _remainder(whole, part)
-        return Path(for_point(replace(self.problem, rows=rows, given=rest, lenient=True)), rows)
+        return for_point(replace(self.problem, rows=rows, given=rest, lenient=True))
 
 
 def _mean_and_error(totals: Floats, sizes: Floats | Indices) -> tuple[Floats, Floats]:
