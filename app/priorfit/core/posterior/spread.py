@@ -101,7 +101,7 @@ class Rarity(NamedTuple):
         shares = known.squares / matrix.rows / (known.highest - known.lowest) ** 2
         ends = np.minimum(matrix.origin - known.lowest, known.highest - matrix.origin)
         flags = (shares < RARE_SHARE) & (ends <= 2 * shares * (known.highest - known.lowest))
-        return cls(levels, [(at, 2 * ends[at]) for at in np.flatnonzero(flags)])
+        return cls(levels, [(at, 2 * ends[at]) for at in np.flatnonzero(flags).tolist()])
 
     def among(self, matrix: Matrix) -> Mask:
         rare = np.zeros(matrix.rows, dtype=bool)
@@ -137,7 +137,9 @@ def _sample_of_parts(table: Partitioned, counts: Floats, now: bool = True) -> li
     def sized(piece: Observations) -> dict[int, list[int]]:
         return {piece.start: _sizes(piece, rarity.among(piece.matrix))}
 
-    if not (sizes := table.ask("rare", b"".join(rarity.levels), sized, operator.or_, now)):
+    if not (
+        sizes := table.ask("rare", np.array(rarity.levels).tobytes(), sized, operator.or_, now)
+    ):
         return []
     ends = np.cumsum(list(sizes.values()), axis=0)
     before = dict(zip(sizes, ends - list(sizes.values()), strict=True))
