@@ -1,6 +1,7 @@
 """Questions over HTTP and through the client: the same answers as in process."""
 
 import io
+from base64 import b64encode
 
 import numpy as np
 import pandas as pd
@@ -57,6 +58,13 @@ def test_the_client_answers_as_the_library_does(remote, ask):
     assert len(remote.versions()) == 1
 
 
+def test_a_side_of_a_contrast_may_be_a_file(http, remote):
+    file = "data:text/csv;base64," + b64encode(b"x,g\n1,a\n2,b\n").decode()
+    sides = file, {"x": [1, 2], "g": ["a", "b"]}
+    sent, listed = (http.post(f"{URL}/contrast", json={"a": a, "b": {}}).json() for a in sides)
+    assert sent["difference"] == listed["difference"]
+
+
 def test_kept_cells_come_back_unchanged_and_inert(http, remote):
     table = 'id,note,x,t,g\n007,=1+1,1,0,a\n-5,"a,b",,1,b\n'
     request = {
@@ -109,6 +117,7 @@ def test_a_reply_leaves_out_the_levels_of_a_very_long_term():
         ("draws?version=9", None, 404, None),
         ("contrast", [1], 422, "bad_json"),
         ("contrast", {"a": "/tmp/table.csv", "b": {}}, 422, "invalid_option"),
+        ("contrast", {"a": "data:;base64,?", "b": {}}, 422, "invalid_option"),
         ("contrast", {"a": [], "b": {}}, 422, "invalid_option"),
         ("contrast", {"a": {"x": None}, "b": {}}, 422, "missing_value"),
         ("score", {"data": {"x": 1, "t": 0, "g": "a"}}, 422, "missing_column"),

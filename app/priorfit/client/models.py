@@ -22,6 +22,8 @@ from priorfit.limits import NO_LIMITS
 from priorfit.tables.read import ARROW_STREAM, EVERY_ROW, from_python, open_file
 from priorfit.tables.writers import plain_cells, write_table
 
+_ROWS_AS_JSON = 100
+
 _path = partial(path_of, "/models")
 
 
@@ -143,7 +145,7 @@ class Client:
                 return _answer(send("POST", path, query, headers, **form))
         if question != "contrast":
             return _answer(send("GET", path, query | as_fields(options), headers))
-        sides = {side: _columns(options[side]) for side in SIDES if options[side] is not None}
+        sides = {side: _side(options[side]) for side in SIDES if options[side] is not None}
         body = msgspec.json.encode(plain_options(options) | sides)
         return _answer(send("POST", path, query, {"Content-Type": JSON}, content=body))
 
@@ -213,9 +215,11 @@ def _repeatable(file: io.IOBase) -> io.IOBase:
     return file if on_disk and file.tell() == 0 else io.BytesIO(file.read())
 
 
-def _columns(data: Any) -> dict[str, list[Any]]:
-    """A table as JSON holds it, without the columns that no model could read."""
+def _side(data: Any) -> dict[str, list[Any]] | str:
+    """A table inside JSON, without the columns that no model could read. A long one is Arrow."""
     table, columns = from_python(data, None, None, NO_LIMITS, EVERY_ROW), {}
+    if table.rows > _ROWS_AS_JSON:
+        return f"data:{ARROW_STREAM};base64,{msgspec.to_builtins(write_table(table))}"
     for name in table.names:
         with suppress(InvalidInput):
             columns[name] = plain_cells(table.cells(name)).tolist()

@@ -1,5 +1,6 @@
 """A layout together with where its rows lie: what turns a table into a centred matrix."""
 
+from collections import Counter
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -16,7 +17,6 @@ from priorfit.core.solve.coordinates import Structure
 from priorfit.design.inputs import Inputs
 from priorfit.design.layout import Layout, Unseen
 from priorfit.design.shifts import choose_nodes
-from priorfit.design.typical import Typical
 from priorfit.limits import Limits
 from priorfit.tables.table import too_many_cells
 
@@ -24,6 +24,49 @@ from priorfit.tables.table import too_many_cells
 LARGEST, SMALLEST = 1e120, 1e-120
 TOO_EXTREME = "its values are too large or too small to square. Change its unit."
 NEARLY_CENTRED = 0.05  # a mean, as a share of its column's range
+# A rarer label starts again from nothing in each batch, as in Misra and Gries's summary.
+LABELS_COUNTED = 64
+
+
+@dataclass(frozen=True)
+class Typical:
+    """Weighted means over the rows, for questions that leave a column out."""
+
+    weight: float  # of them all
+    features: Floats
+    extras: dict[str, float]
+    shares: dict[str, dict[str, float]]  # of each category's commonest labels, largest first
+
+    @classmethod
+    def of(cls, inputs: Inputs, features: tuple[str, ...], weights: Floats) -> "Typical":
+        parts = weights / (total := float(weights.sum()))
+        is_even = not np.count_nonzero(weights != weights[0])
+        scanned = inputs.features[0] + inputs.scanned.total / inputs.rows
+        means = scanned if is_even else parts @ inputs.features
+        shares = {}
+        for name, (levels, codes) in inputs.labels.items():
+            found = np.bincount(codes, parts)
+            commonest = (-found).argsort(kind="stable")[:LABELS_COUNTED].tolist()
+            shares[name] = {levels[at]: float(found[at]) for at in commonest}
+        extras = {name: float(parts @ values) for name, values in inputs.extras.items()}
+        return cls(total, means[inputs.places(features)], extras, shares)
+
+    def after(self, earlier: "Typical", forget: float) -> "Typical":
+        """Together with earlier rows, whose weight is multiplied by `forget`."""
+        total = forget * earlier.weight + self.weight
+        share = 1 - self.weight / total
+
+        def mixed(old: dict[str, float], new: dict[str, float]) -> dict[str, float]:
+            both = Counter({key: share * value for key, value in old.items()})
+            both.update({key: (1 - share) * value for key, value in new.items()})
+            return dict(both.most_common(LABELS_COUNTED))
+
+        return Typical(
+            total,
+            self.features + share * (earlier.features - self.features),
+            mixed(self.extras | earlier.extras, self.extras),
+            {name: mixed(earlier.shares.get(name, {}), new) for name, new in self.shares.items()},
+        )
 
 
 @dataclass(frozen=True)
@@ -81,7 +124,10 @@ def place_rows(
     layout: Layout, inputs: Inputs, weights: Floats, limits: Limits, earlier: Earlier | None = None
 ) -> Placement:
     """Centre a design on these rows and the earlier ones."""
-    _check_size(layout, inputs, limits)
+    # The products of the dense columns are stored too, unless the rows are fewer.
+    products = max(layout.size * min(layout.head, inputs.rows), len(layout.shifts.coupled) ** 2)
+    if max(inputs.rows * (layout.dense + layout.lines), products) > limits.max_cells:
+        raise too_many_cells(limits)
     nodes = _nodes(layout, inputs, weights, earlier)
     matrix, _ = layout.matrix(inputs, nodes)
     if not matrix.dense.flags.forc:
@@ -100,9 +146,12 @@ def place_rows(
     matrix.center = center if np.count_nonzero(center) else None
     extents = _extents(layout, inputs, matrix, np.maximum(highest - center, center - lowest))
     typical = Typical.of(inputs, layout.features, weights)
+    lowest, highest = (ends[inputs.places(layout.features)] for ends in inputs.scanned[:2])
     if earlier:
-        typical = typical.after(earlier.design.typical, earlier.forget)
-    design = Design(layout, nodes, center, *_ranges(layout, inputs, earlier), typical)
+        before = earlier.design
+        typical = typical.after(before.typical, earlier.forget)
+        lowest, highest = np.minimum(lowest, before.lowest), np.maximum(highest, before.highest)
+    design = Design(layout, nodes, center, lowest, highest, typical)
     bases = design.to_user(), layout.shifts.basis(nodes, 0 * nodes, -center)
     structure = Structure(*bases, layout.shifts.lower_powers(), layout.dense, extents)
     return Placement(design, matrix, structure)
@@ -121,14 +170,6 @@ def _nodes(layout: Layout, inputs: Inputs, weights: Floats, earlier: Earlier | N
             values = np.append(values, mean + (old - mean) * earlier.forget ** (0.5 / len(old)))
         nodes[at] = choose_nodes(values, with_old, mean, layout.shifts.degree)
     return nodes
-
-
-def _ranges(layout: Layout, inputs: Inputs, earlier: Earlier | None) -> tuple[Floats, Floats]:
-    features = inputs.places(layout.features)
-    lowest, highest = inputs.scanned.lowest[features], inputs.scanned.highest[features]
-    if not earlier:
-        return lowest, highest
-    return np.minimum(lowest, earlier.design.lowest), np.maximum(highest, earlier.design.highest)
 
 
 def _extents(layout: Layout, inputs: Inputs, matrix: Matrix, of_dense: Floats) -> Floats:
@@ -154,11 +195,3 @@ def _survey(layout: Layout, inputs: Inputs, matrix: Matrix) -> Scan:
     if not derived.size:
         return found
     return Scan(*np.hstack([found, scan(derived, np.ones(inputs.rows), derived[0].copy())]))
-
-
-def _check_size(layout: Layout, inputs: Inputs, limits: Limits) -> None:
-    # The products of the dense columns are stored too, unless the rows are fewer.
-    products = layout.size * min(layout.head, inputs.rows)
-    table = inputs.rows * (layout.dense + layout.lines)
-    if max(table, products, len(layout.shifts.coupled) ** 2) > limits.max_cells:
-        raise too_many_cells(limits)

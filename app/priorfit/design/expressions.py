@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from priorfit.design.calendar import CALENDAR
-from priorfit.design.syntax import BARE_NAME, NEGATION, PRECEDENCE, Operand, Variable
+from priorfit.design.syntax import BARE_NAME, CALENDAR, NEGATION, PRECEDENCE, Operand, Variable
 from priorfit.errors import InvalidInput, bad_option
 from priorfit.tables.labels import clean_text
 from priorfit.tables.spelling import excerpt

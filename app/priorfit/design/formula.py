@@ -17,9 +17,8 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from priorfit.core.lazy import cached_property
-from priorfit.design.calendar import CALENDAR
 from priorfit.design.expressions import TOKEN, ExpressionParser, bad_formula
-from priorfit.design.syntax import Factor, Formula, Product, Special, Variable
+from priorfit.design.syntax import CALENDAR, Factor, Formula, Product, Special, Variable
 from priorfit.design.terms import SPECIALS
 from priorfit.errors import TooLarge
 from priorfit.limits import DEFAULT_LIMITS, Limits

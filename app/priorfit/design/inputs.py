@@ -9,9 +9,8 @@ import numpy as np
 from priorfit.core.arrays import Floats, Indices, Mask
 from priorfit.core.kernels.scan import Scan, scan
 from priorfit.core.lazy import cached_property
-from priorfit.design.calendar import CALENDAR
 from priorfit.design.expressions import FUNCTIONS, OPERATORS
-from priorfit.design.syntax import Operand, Variable
+from priorfit.design.syntax import CALENDAR, Operand, Variable
 from priorfit.errors import InvalidInput
 from priorfit.tables.labels import Codes, Labels
 from priorfit.tables.spelling import excerpt
@@ -19,6 +18,9 @@ from priorfit.tables.suspects import SENTINELS, warn_of_markers, warn_of_sentine
 from priorfit.tables.table import Table
 
 EMPTY = 'the cell is empty. Fill it in, or set "missing": "drop" to leave such rows out.'
+# A time in days is rounded, and 07:00 must not fall in the hour before. This is 0.09 ms.
+ROUNDING = 1e-9
+_FIRST = np.zeros(1, np.intp)
 _DOMAINS = {
     "log": "takes the log of a value that is not above zero",
     "log1p": "takes the log of a value that is not above zero",
@@ -91,11 +93,10 @@ class Inputs:
     def category(self, variable: Variable) -> Labels:
         if not variable.calendar:
             return self.labels[variable.head]
-        cycle = CALENDAR[variable.head]
-        clock = self.clock(variable.column)
+        (labels, steps), clock = CALENDAR[variable.head], self.clock(variable.column)
         if self.rows == 1:
-            return Labels((cycle.labels[cycle.places(clock[0])],), np.zeros(1, np.intp))
-        return _occurring(cycle.labels, cycle.places(clock))
+            return Labels((labels[steps(clock[0] + ROUNDING).astype(int) % len(labels)],), _FIRST)
+        return _occurring(labels, steps(clock + ROUNDING).astype(int) % len(labels))
 
     def cells(self, categories: Sequence[Variable]) -> tuple[list[tuple[str, ...]], Codes]:
         """The combinations of their labels that occur, and each row's place among them."""

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from priorfit.design.calendar import CALENDAR
+import numpy as np
 
 BARE_NAME = r"(?:[^\W\d]|\.[^\W\d])[\w.]*"
 _BARE = re.compile(BARE_NAME)
@@ -14,6 +14,15 @@ _BARE = re.compile(BARE_NAME)
 PRECEDENCE = dict.fromkeys(["<", "<=", ">", ">=", "==", "!="], 1)
 PRECEDENCE |= {"+": 2, "-": 2, "*": 3, "/": 3, "^": 5}
 NEGATION = 4
+
+_DAYS = "Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"
+_MONTHS = "Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec"
+# Each cycle's labels, and the whole steps from one of its starts to a time in days since 1970.
+CALENDAR: dict[str, tuple[tuple[str, ...], Callable[[Any], Any]]] = {
+    "weekday": (_DAYS, lambda clock: np.floor(clock) + 3),  # day 0 was a Thursday
+    "month": (_MONTHS, lambda clock: np.floor(clock).astype("M8[D]").astype("M8[M]")),
+    "hour": (tuple(map(str, range(24))), lambda clock: np.floor(24 * clock)),
+}
 
 
 def quote(name: str) -> str:

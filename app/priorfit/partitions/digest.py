@@ -14,9 +14,9 @@ import numpy as np
 from priorfit.core.arrays import NO_INDICES, Floats, Indices
 from priorfit.core.likelihood.families import Family
 from priorfit.core.likelihood.rows import sum_of
+from priorfit.design.centring import Typical
 from priorfit.design.syntax import Variable
 from priorfit.design.terms.splines import telling
-from priorfit.design.typical import Typical
 from priorfit.errors import MAX_FAULTS, InvalidInput
 from priorfit.model.batch import Batch, Wanted, read_batch
 from priorfit.model.spec import Target

@@ -27,6 +27,8 @@ def _refuse_route_name(name: str) -> str:
 Identifier = Annotated[str, Field(pattern=_IDENTIFIER), AfterValidator(_refuse_route_name)]
 Level = Annotated[float, Field(gt=0, lt=1, description="The probability of each interval.")]
 
+Replace = Annotated[bool, Field(description="Overwrite the model that has this ID.")]
+
 Options = TypeVar("Options", bound=BaseModel)
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from priorfit.core.priors.stated import Adaptive, Prior
-from priorfit.schemas.base import Identifier, Level, Schema
+from priorfit.schemas.base import Identifier, Level, Replace, Schema
 
 FamilyName = Literal[
     "gaussian", "binomial", "poisson", "negative_binomial", "gamma", "tweedie", "student_t"
@@ -97,7 +97,7 @@ class FitOptions(ReadOptions):
     )
     level: Level = 0.95
     id: Identifier | None = Field(None, description="Left out, one is generated.")
-    replace: bool = Field(False, description="Overwrite the model that has this ID.")
+    replace: Replace = False
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -105,9 +105,9 @@ class FitOptions(ReadOptions):
             raise ValueError("Give `formula` or `target`, not both")
         needs = {"noise_sd": "gaussian", "trials": "binomial", "positive": "binomial"}
         needs |= {"power": "tweedie", "df": "student_t"}
-        for option, family in needs.items():
-            if getattr(self, option) is not None and self.family != family:
-                raise ValueError(f"`{option}` needs `family` to be {family}, not {self.family}")
+        for name, family in needs.items():
+            if getattr(self, name) is not None and self.family != family:
+                raise ValueError(f"`{name}` needs `family` to be {family}, not {self.family}")
         if self.cluster is not None and self.covariance in ("model", "scaled"):
             raise ValueError(f"`cluster` needs `covariance` to be robust, not {self.covariance}")
         if self.trials is not None and self.positive is not None:
@@ -129,11 +129,8 @@ def _as_list(value: object) -> object:
 
 def _as_flag(value: object) -> object:
     """A form or a query string holds only text."""
-    return (
-        {"true": True, "false": False}.get(value.lower(), value)
-        if isinstance(value, str)
-        else value
-    )
+    flags = {"true": True, "false": False}
+    return flags.get(value.lower(), value) if isinstance(value, str) else value
 
 
 class AskOptions(ReadOptions):

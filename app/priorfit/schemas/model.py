@@ -9,6 +9,9 @@ from priorfit.schemas.base import Schema
 from priorfit.schemas.fit import FamilyName
 
 Values = list[float | None]
+PosteriorKind = Literal[
+    "gaussian", "expectation_propagation", "approximate_variances", "sampled", "selected_subset"
+]
 
 
 class Caveat(Schema):
@@ -22,6 +25,11 @@ class Answer(Schema):
     id: str | None
     version: int
     warnings: list[Caveat]
+
+
+class Predicted(Answer):
+    level: float
+    positive: str | None = Field(None, description="The label whose probability is predicted.")
 
 
 class AppliedPrior(Schema):
@@ -117,16 +125,7 @@ class ModelReply(Answer):
     df: float | None = Field(None, description="Of Student-t noise.")
     positive: str | None = Field(None, description="The label that is a success.")
     metrics: Metrics
-    posterior: (
-        Literal[
-            "gaussian",
-            "expectation_propagation",
-            "approximate_variances",
-            "sampled",
-            "selected_subset",
-        ]
-        | None
-    )
+    posterior: PosteriorKind | None
     covariance: Literal["model", "scaled", "robust"] | None
     cv: HeldOut | None = None
     candidates: list[CandidateScore] | None = None
@@ -134,11 +133,9 @@ class ModelReply(Answer):
     approximate: bool | None = Field(None, description="Earlier rows count through a summary.")
 
 
-class PredictionReply(Answer, extra="allow"):
+class PredictionReply(Predicted, extra="allow"):
     """Also any kept columns, or the column of a `total`, under their names."""
 
-    level: float
-    positive: str | None = Field(None, description="The label whose probability is predicted.")
     prediction: Values = Field(description="At the MAP coefficients.")
     expected: Values | None = Field(None, description="The mean, for a logged target.")
     lower: Values | None = Field(description="For a new observation.")

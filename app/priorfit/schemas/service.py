@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from priorfit.errors import MAX_FAULTS, Fault
-from priorfit.schemas.base import Identifier, Schema
+from priorfit.schemas.base import Identifier, Replace, Schema
 from priorfit.schemas.fit import FamilyName
 from priorfit.schemas.model import ModelReply, PredictionReply
 
@@ -15,7 +15,7 @@ PROBLEM_MEDIA_TYPE = "application/problem+json"
 
 class LoadOptions(Schema):
     id: Identifier
-    replace: bool = Field(False, description="Overwrite the model that has this ID.")
+    replace: Replace = False
 
 
 class PreviewReply(Schema):

@@ -12,8 +12,7 @@ import numpy as np
 
 from priorfit.core.arrays import Indices
 from priorfit.core.lazy import cached_property
-from priorfit.design.calendar import CALENDAR
-from priorfit.design.syntax import Variable
+from priorfit.design.syntax import CALENDAR, Variable
 from priorfit.tables.spelling import PLAIN
 
 Cell = tuple[str, ...]  # one label from each of a term's categories
@@ -92,7 +91,7 @@ class Cells:
             return self
         worded = self.worded | _worded(new)
         ranks: list[Callable[[str], Any]] = [
-            CALENDAR[one.head].labels.index if one.calendar else str if at in worded else float
+            CALENDAR[one.head][0].index if one.calendar else str if at in worded else float
             for at, one in enumerate(categories)
         ]
 

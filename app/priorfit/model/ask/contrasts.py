@@ -187,7 +187,7 @@ def _simulation(model: Model, effects: int, used: Codes) -> Simulation:
 @lru_cache(maxsize=2)
 def _fixed_sample(model: Model) -> Sample:
     count = min(max(CELLS // model.design.layout.size, FEWEST), MOST)
-    return sample(model, count, default_rng(0))
+    return sample(model, count, default_rng(0), reuse=True)
 
 
 def _matched(at: Floats, given: Floats, wanted: Floats) -> Floats:

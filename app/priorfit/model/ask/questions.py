@@ -3,11 +3,16 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from priorfit.model.ask.coefficients import coefficient_draws, coefficient_table
+import numpy as np
+
+from priorfit.limits import Limits
 from priorfit.model.ask.contrasts import contrast
 from priorfit.model.ask.effects import effect
 from priorfit.model.ask.predictions import predict
+from priorfit.model.ask.sampling import coefficient_draws
 from priorfit.model.ask.scores import score
+from priorfit.model.report import SUMMARIES
+from priorfit.model.state import Model
 from priorfit.schemas import ask
 from priorfit.schemas.base import Schema
 from priorfit.schemas.fit import PredictOptions
@@ -18,6 +23,14 @@ class Question(NamedTuple):
     options: type[Schema]
     takes_table: bool = False
     gives_table: bool = False
+
+
+def coefficient_table(model: Model, options: Schema, limits: Limits) -> dict[str, Any]:
+    layout = model.design.layout
+    columns = dict(zip(SUMMARIES, model.report.coefficients[:, layout.order], strict=True))
+    names = np.array(layout.names_of(layout.order), object)
+    about = {"id": model.id, "version": model.version, "level": model.spec.level}
+    return {**about, "name": names, **columns, "warnings": []}
 
 
 QUESTIONS = {

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
@@ -10,15 +11,17 @@ from scipy import sparse, special
 
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.linalg.matrix import Matrix
+from priorfit.core.threads import numerics
 from priorfit.errors import InvalidInput, TooLarge
 from priorfit.limits import Limits
 from priorfit.model.predicting import Placed, interval_width
 from priorfit.model.state import Model, Posterior
+from priorfit.schemas.ask import DrawOptions
 from priorfit.tables.labels import Codes
 
 # An interval that is this close to a normal one, in standard deviations, is left as it is.
 NEARLY_NORMAL = 0.01
-MOST_RESHAPED, FEW_CELLS, MOST_CELLS = 2000, 2_000_000, 20_000_000
+MOST_RESHAPED, REUSED, FEW_CELLS, MOST_CELLS = 2000, 200_000, 2_000_000, 20_000_000
 # Directions that are tighter than this, in a correlation matrix, are not reshaped: the changes to
 # collinear coefficients, each made alone, would loosen their well-known sum.
 TIGHT = 0.05
@@ -45,6 +48,19 @@ class Sample(NamedTuple):
         return random.standard_normal((lines, len(self.noise_ratios))) * self.noise_ratios
 
 
+@np.errstate(all="ignore")
+def coefficient_draws(model: Model, options: DrawOptions, limits: Limits) -> dict[str, Any]:
+    layout = model.design.layout
+    check_draws(layout.size, options.n, limits)
+    with numerics():
+        offsets = sample(model, options.n, np.random.default_rng(options.seed)).offsets
+        draws = model.coefficients_of(posterior_of(model).mean[:, None] + offsets)
+    priors = model.spec.stated.arrays(layout)
+    draws = draws.clip(priors.lower[:, None], priors.upper[:, None])  # against rounding
+    named = dict(zip(layout.names_of(layout.order), draws[layout.order], strict=True))
+    return {"id": model.id, "version": model.version, "draws": named, "warnings": []}
+
+
 def posterior_of(model: Model) -> Posterior:
     if model.predictor.posterior is None:
         detail = "This model has no posterior to draw from. Its options or warnings say why."
@@ -61,8 +77,13 @@ def check_draws(lines: int, count: int, limits: Limits) -> None:
         raise TooLarge("too_many_cells", detail)
 
 
-def sample(model: Model, count: int, random: Generator, used: Codes | None = None) -> Sample:
-    """Of very many levels, only those whose columns are `used` are drawn."""
+def sample(
+    model: Model, count: int, random: Generator, used: Codes | None = None, reuse: bool = False
+) -> Sample:
+    """Of very many levels, only those whose columns are `used` are drawn.
+
+    Drawing is most of the work, so a sample that need not be fresh can `reuse` another's numbers.
+    """
     posterior, df, layout = posterior_of(model), model.predictor.df, model.design.layout
     among, ratios = np.arange(layout.size), np.ones(count)
     if used is not None and layout.size * count > FEW_CELLS:
@@ -72,7 +93,9 @@ def sample(model: Model, count: int, random: Generator, used: Codes | None = Non
         plain = posterior.sample[np.ix_(among, chosen)] - posterior.mean[among, None]
         return Sample(among, plain.copy(), plain, ratios)
     shared = posterior.covariance.shared[among]
-    plain = shared @ random.standard_normal((shared.shape[1], count))
+    cells = shared.shape[1] * count
+    normals = _normals()[:cells] if reuse and cells <= REUSED else random.standard_normal(cells)
+    plain = shared @ normals.reshape(-1, count)
     if posterior.covariance.own.size:
         reached = np.unique((local := posterior.covariance.local[among]).indices)
         plain += local[:, reached] @ random.standard_normal((len(reached), count))
@@ -80,6 +103,11 @@ def sample(model: Model, count: int, random: Generator, used: Codes | None = Non
         ratios = np.sqrt(df / np.maximum(random.chisquare(df, count), 1e-30))
         plain *= ratios
     return Sample(among, _reshaped(model, posterior, plain, among), plain, ratios)
+
+
+@cache
+def _normals() -> Floats:
+    return np.random.default_rng(2).standard_normal(REUSED)
 
 
 def new_effects(model: Model, tables: Sequence[Placed]) -> list[sparse.csr_array]:

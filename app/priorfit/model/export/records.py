@@ -17,12 +17,11 @@ from priorfit.core.linalg.gram import StoredGram, columns_in
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.posterior.scores import ClusterScores, RowScores, Scores
-from priorfit.design.centring import Design
+from priorfit.design.centring import Design, Typical
 from priorfit.design.expressions import parse_variable
 from priorfit.design.layout import Layout
 from priorfit.design.terms import TERMS, Term
 from priorfit.design.terms.cells import Cell, Cells
-from priorfit.design.typical import Typical
 from priorfit.model.export import schema
 from priorfit.model.report import Report
 from priorfit.model.spec import Spec, StatedPriors, Target

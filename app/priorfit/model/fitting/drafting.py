@@ -16,8 +16,7 @@ from priorfit.core.threads import in_parallel
 from priorfit.design.centring import Design, Placement, place_rows
 from priorfit.design.expressions import bad_formula
 from priorfit.design.layout import Layout, lay_out
-from priorfit.design.outline import Outline, outline_of
-from priorfit.design.row_ids import leave_out, row_ids
+from priorfit.design.outline import Outline, leave_out, outline_of, row_ids
 from priorfit.design.syntax import quote
 from priorfit.errors import InvalidInput, bad_option
 from priorfit.limits import Limits
