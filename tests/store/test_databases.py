@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from priorfit.errors import NotFound, Unavailable
-from priorfit.store import database, open_store, postgres, sqlite
+from priorfit.store import database, models, open_store, postgres, sqlite
 from priorfit.store.receipts import Claim
 from tests.store.test_models import add_row, put, rows_and_version
 from tests.support.postgres import execute
@@ -75,16 +75,17 @@ async def test_sqlite_commits_and_checkpoints_only_under_the_file_lock(tmp_path,
 
     def noting_the_lock(connection, sql, parameters=()):
         rows = run(connection, sql, parameters)
-        if sql == "COMMIT":  # Its checkpoint is over by now.
+        if sql in ("COMMIT", sqlite.Sqlite.checkpoint):  # A commit may end in one.
             with (tmp_path / "s.db-lock").open() as lock, pytest.raises(BlockingIOError):
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             locked.append(sql)
         return rows
 
     monkeypatch.setattr(sqlite.SqliteConnection, "execute", noting_the_lock)
+    monkeypatch.setattr(models, "LARGE_BYTES", 0)
     async with open_store(str(tmp_path / "s.db")) as store:
-        await flip(store)
-    assert len(locked) == 2
+        await put(store)
+    assert locked == ["COMMIT", "COMMIT", sqlite.Sqlite.checkpoint]
 
 
 async def test_a_stream_of_updates_does_not_grow_the_file(tmp_path):

@@ -23,7 +23,7 @@ from priorfit.server.workers.worker import Template
 from priorfit.store import open_store
 
 # Paths are tried in this order.
-ROUTERS = tallies.coins, models.router, asking.router, tallies.dice, monitoring.router, page.router
+ROUTERS = tallies.coins, asking.router, models.router, tallies.dice, monitoring.router, page.router
 
 DESCRIPTION = """\
 Regression with priors. Post a table to `/fit`, get predictions with intervals, and add rows

@@ -32,6 +32,8 @@ class Backend(ABC):
     error: ClassVar[type[Exception]]
     #: Starts a transaction that excludes every other writer, in any process, until it ends.
     begin: ClassVar[str]
+    #: Empties the log, if a commit that finds it full would otherwise have to.
+    checkpoint: ClassVar[str | None] = None
     #: Gives a row if the table named by the parameter exists.
     find_table: ClassVar[str]
     #: Fills the gaps in the schema.

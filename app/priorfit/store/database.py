@@ -94,6 +94,16 @@ class Database:
         """Write with one statement."""
         await self.write(lambda connection: connection.execute(sql, parameters))
 
+    def checkpoint_soon(self) -> None:
+        """After a large write, and with nobody waiting. If it fails, a later commit does it."""
+
+        def checkpoint(statement: str) -> None:
+            with self.backend.writing():
+                self._execute(statement)
+
+        if self.backend.checkpoint:
+            self._writer.submit(checkpoint, self.backend.checkpoint)
+
     def _transact(self, transaction: Callable[[SqlConnection], T]) -> T:
         with self.backend.writing():
             self._execute(self.backend.begin)

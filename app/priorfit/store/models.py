@@ -30,7 +30,7 @@ from priorfit.store.receipts import Claim, Receipt, Receipts, find_receipt, keep
 from priorfit.store.turns import Turn
 
 SUMMARY_FIELDS = ("id", "version", "formula", "family", "rows")
-PART_BYTES = 2**18
+PART_BYTES, LARGE_BYTES = 2**18, 2**22
 CHANGES_KEPT = 10_000
 # An update is overtaken once before it queues, and after that only by replacements of its model.
 UPDATE_ATTEMPTS = 5
@@ -287,6 +287,8 @@ class Models:
         finally:
             self._saving.remove(model_id)
             self._forget(model_id)
+        if len(body) > LARGE_BYTES:
+            self._database.checkpoint_soon()
         if entry and entry.revision >= self._followed:  # Else a later change may have gone by.
             self.cache.put(model_id, entry)
         return receipt

@@ -43,6 +43,7 @@ class SqliteConnection:
 class Sqlite(Backend):
     error = sqlite3.Error
     begin = "BEGIN IMMEDIATE"
+    checkpoint = "PRAGMA wal_checkpoint"
     find_table = "SELECT 1 FROM sqlite_master WHERE name = ?"
     schema_words: ClassVar = {"name": "TEXT", "bytes": "BLOB", "key_order": "WITHOUT ROWID"}
 
