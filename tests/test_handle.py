@@ -169,3 +169,9 @@ def test_plots(fit):
 
     bare = fit(STORES, posterior=False)
     assert all(bare.plot(column).to_json() for column in (None, "x", "store"))
+
+
+def test_a_dry_run_that_is_text_is_refused():
+    model = priorfit.fit({"x": [1, 2, 3, 4], "y": [1, 3, 2, 5]})
+    with pytest.raises(priorfit.InvalidInput, match="True or False"):
+        model.update({"x": [5], "y": [6]}, dry_run="false")

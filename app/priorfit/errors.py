@@ -23,11 +23,12 @@ class PriorfitError(Exception):
 
     status = 500
 
+    def __init_subclass__(cls, status: int | None = None) -> None:
+        cls.status = status or cls.status
+
     def __init__(self, code: str, detail: str, errors: Iterable[Fault] = (), **extra: Any) -> None:
-        self.code = code
-        self.detail = detail
+        self.code, self.detail, self.extra = code, detail, extra
         self.errors = list(islice(errors, MAX_FAULTS))
-        self.extra = extra
         # Exceptions cross process boundaries by their arguments and their attributes.
         super().__init__(code, detail)
 
@@ -35,58 +36,40 @@ class PriorfitError(Exception):
         return self.detail
 
 
-class Unauthorized(PriorfitError):
+class Unauthorized(PriorfitError, status=401):
     """The API key is missing or wrong."""
 
-    status = 401
 
-
-class Forbidden(PriorfitError):
+class Forbidden(PriorfitError, status=403):
     """The peer, host or origin is not allowed, or the key may only read."""
 
-    status = 403
 
-
-class NotFound(PriorfitError):
+class NotFound(PriorfitError, status=404):
     """Nothing has this ID."""
 
-    status = 404
 
-
-class Conflict(PriorfitError):
+class Conflict(PriorfitError, status=409):
     """The ID is taken, or holds something that contradicts the request."""
 
-    status = 409
 
-
-class PreconditionFailed(PriorfitError):
+class PreconditionFailed(PriorfitError, status=412):
     """The model has changed since the ETag in If-Match was read."""
 
-    status = 412
 
-
-class TooLarge(PriorfitError):
+class TooLarge(PriorfitError, status=413):
     """The request is past a stated limit."""
 
-    status = 413
 
-
-class UnsupportedMedia(PriorfitError):
+class UnsupportedMedia(PriorfitError, status=415):
     """The content type is not one that the route takes."""
 
-    status = 415
 
-
-class InvalidInput(PriorfitError):
+class InvalidInput(PriorfitError, status=422):
     """The table or the options cannot be used as they are."""
 
-    status = 422
 
-
-class Unavailable(PriorfitError):
+class Unavailable(PriorfitError, status=503):
     """The service cannot do this now; the same request may work later."""
-
-    status = 503
 
 
 def bad_option(code: str, pointer: str, detail: str) -> InvalidInput:

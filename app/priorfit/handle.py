@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from priorfit import display
+from priorfit.errors import bad_option
 
 Export = bytes | str | os.PathLike[str]
 SIDES = "a", "b"  # the options of a contrast that are tables
@@ -60,12 +61,22 @@ class FittedModel(ABC):
         model = self.to_dict()
         return effect_figure(model, self.effect(column)) if column else coefficient_figure(model)
 
-    @abstractmethod
     def update(self, data: Any = None, *, X: Any = None, y: Any = None, **options: Any) -> Self:
         """Add rows, with the options of the route `update`. Changes this model and returns it.
 
         With `dry_run`, this model stays as it is, and the one returned describes the result.
         """
+        if (is_dry := options.get("dry_run")) not in (None, False, True):
+            raise bad_option("invalid_option", "/dry_run", "`dry_run` is True or False.")
+        updated = self._updated(options, data, X, y)
+        return updated if is_dry else self._become(updated)
+
+    @abstractmethod
+    def _updated(self, options: dict[str, Any], data: Any, X: Any, y: Any) -> Self: ...
+
+    def _become(self, written: Self) -> Self:
+        vars(self).update(vars(written))
+        return self
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:

@@ -19,8 +19,7 @@ from priorfit.tables.read import Reading, from_python
 @final
 class LocalModel(FittedModel):
     def __init__(self, model: Model, limits: Limits) -> None:
-        self._model = model
-        self._limits = limits
+        self._model, self._limits = model, limits
 
     def _ask(self, question: str, options: dict[str, Any], *table: Any) -> dict[str, Any]:
         asked, model = QUESTIONS[question], self._model
@@ -32,16 +31,10 @@ class LocalModel(FittedModel):
         rows = from_python(data, X, y, self._limits, reading)
         return asked.answer(model, rows, parsed, self._limits)
 
-    def update(
-        self, data: Any = None, *, X: Any = None, y: Any = None, **options: Any
-    ) -> "LocalModel":
+    def _updated(self, options: dict[str, Any], data: Any, X: Any, y: Any) -> "LocalModel":
         parsed = parse_options(UpdateOptions, plain_options(options))
         table = from_python(data, X, y, self._limits, Reading.of(parsed))
-        updated = update_model(self._model, table, parsed, self._limits)
-        if parsed.dry_run:
-            return LocalModel(updated, self._limits)
-        self._model = updated
-        return self
+        return LocalModel(update_model(self._model, table, parsed, self._limits), self._limits)
 
     def to_dict(self) -> dict[str, Any]:
         return self._model.to_dict()

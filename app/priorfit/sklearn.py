@@ -98,9 +98,8 @@ class _Estimator(BaseEstimator):  # type: ignore[misc]
             self, X, reset=reset, accept_sparse="csr", ensure_all_finite=finite
         )
         check_size(X.shape[0], X.shape[1], self._limits())
-        return dict(
-            zip(self._names(), X.toarray().T if hasattr(X, "toarray") else X.T, strict=True)
-        )
+        dense = X.toarray() if hasattr(X, "toarray") else X
+        return dict(zip(self._names(), dense.T, strict=True))
 
     def _names(self) -> list[str]:
         by_place = (f"x{place}" for place in range(self.n_features_in_))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from time import sleep
-from typing import Any
+from typing import Any, Self
 from uuid import uuid4
 
 import httpx
@@ -16,6 +16,7 @@ from priorfit.errors import InvalidInput, NotFound, PriorfitError, Unavailable
 from priorfit.handle import plain_options
 
 Fields = Mapping[str, Any]
+Reply = dict[str, Any]
 
 JSON = "application/json"
 PAGE_SIZE = 1000
@@ -31,15 +32,15 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 30.0
 class Connection:
     def __init__(
         self,
-        url: str,
-        api_key: str | None,
-        timeout: float,
-        retries: int,
-        transport: httpx.BaseTransport | None,
+        url: str = "http://localhost:8000",
+        api_key: str | None = None,
+        *,
+        timeout: float = 300,
+        retries: int = 4,
+        transport: httpx.BaseTransport | None = None,
     ) -> None:
         address = _address(url)
-        self._name = address.netloc.decode()
-        self._retries = retries
+        self._name, self._retries = address.netloc.decode(), retries
         self._http = httpx.Client(
             base_url=address,
             headers={b"Authorization": _bearer(api_key)} if api_key else {},
@@ -52,23 +53,28 @@ class Connection:
     def close(self) -> None:
         self._http.close()
 
-    def get(self, path: str, **query: Any) -> dict[str, Any]:
-        return json_of(self.send("GET", path, query))
+    def __enter__(self) -> Self:
+        return self
 
-    def pages(self, path: str, key: str) -> Iterator[dict[str, Any]]:
-        page = self.get(path, limit=PAGE_SIZE)
-        yield from page[key]
-        while page["next"] is not None:
-            page = self.get(path, limit=PAGE_SIZE, after=page["next"])
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _get(self, path: str, **query: Any) -> Reply:
+        return json_of(self._send("GET", path, query))
+
+    def _pages(self, path: str, key: str) -> Iterator[Reply]:
+        page: Any = None
+        while not page or page["next"] is not None:
+            page = self._get(path, limit=PAGE_SIZE, after=page and page["next"])
             yield from page[key]
 
-    def write(
+    def _write(
         self, path: str, query: Fields = _NONE, headers: Fields = _NONE, **body: Any
     ) -> httpx.Response:
         """A POST that stores something. Its key makes it count once, however often it is sent."""
-        return self.send("POST", path, query, {"Idempotency-Key": uuid4().hex, **headers}, **body)
+        return self._send("POST", path, query, {"Idempotency-Key": uuid4().hex, **headers}, **body)
 
-    def send(
+    def _send(
         self, method: str, path: str, query: Fields = _NONE, headers: Fields = _NONE, **body: Any
     ) -> httpx.Response:
         """A parameter or a header that is None is left out."""
@@ -120,7 +126,7 @@ def as_fields(options: Fields) -> dict[str, str]:
     }
 
 
-def json_of(response: httpx.Response) -> dict[str, Any]:
+def json_of(response: httpx.Response) -> Reply:
     try:
         return dict(response.json())
     except (TypeError, ValueError):

@@ -6,15 +6,15 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Self, final
+from typing import Any, final
 
 import httpx
 import msgspec
 import numpy as np
 
-from priorfit.client.connection import JSON, Connection, as_fields, json_of, path_of
+from priorfit.client.connection import JSON, Connection, Reply, as_fields, json_of, path_of
 from priorfit.client.tallies import Coins, Dice
 from priorfit.errors import InvalidInput
 from priorfit.handle import SIDES, Export, FittedModel, export_bytes, plain_options
@@ -27,7 +27,39 @@ _ROWS_AS_JSON = 100
 _path = partial(path_of, "/models")
 
 
-class Client:
+@final
+class RemoteModel(FittedModel):
+    """A stored model. It describes itself as last seen here, and predicts with the latest rows."""
+
+    def __init__(self, client: "Client", reply: httpx.Response, pinned: int | None = None) -> None:
+        self._client, self._reply, self._pinned = client, json_of(reply), pinned
+        self.etag: str | None = reply.headers.get("etag")
+
+    @property
+    def id(self) -> str:
+        return str(self._reply["id"])
+
+    def _ask(self, question: str, options: dict[str, Any], *table: Any) -> Reply:
+        return self._client._ask(self.id, question, {"version": self._pinned} | options, *table)
+
+    def _updated(self, options: dict[str, Any], data: Any, X: Any, y: Any) -> "RemoteModel":
+        return self._client.update(self.id, data, X=X, y=y, **options)
+
+    def rollback(self, version: int, *, if_match: str | None = None) -> "RemoteModel":
+        """Store an earlier version's state as a new version. Changes this model and returns it."""
+        return self._become(self._client.rollback(self.id, version, if_match=if_match))
+
+    def versions(self) -> list[dict[str, Any]]:
+        return self._client.versions(self.id)
+
+    def to_dict(self) -> Reply:
+        return deepcopy(self._reply)
+
+    def export(self, *, rows: bool = False) -> bytes:
+        return self._client.export(self.id, self._pinned, rows=rows)
+
+
+class Client(Connection):
     """Calls a priorfit service. Failed requests are retried `retries` times, and count once.
 
     Each read of a model takes a `version`, and each write an `if_match`, which is a model's `etag`.
@@ -38,106 +70,80 @@ class Client:
     0.75
     """
 
-    def __init__(
-        self,
-        url: str = "http://localhost:8000",
-        api_key: str | None = None,
-        *,
-        timeout: float = 300,
-        retries: int = 4,
-        transport: httpx.BaseTransport | None = None,
-    ) -> None:
-        self._connection = Connection(url, api_key, timeout, retries, transport)
-        self.coins = Coins(self._connection)
-        self.dice = Dice(self._connection)
+    @cached_property
+    def coins(self) -> Coins:
+        return Coins(self)
 
-    def fit(
-        self, data: Any = None, y: Any = None, *, X: Any = None, **options: Any
-    ) -> "RemoteModel":
+    @cached_property
+    def dice(self) -> Dice:
+        return Dice(self)
+
+    def fit(self, data: Any = None, y: Any = None, *, X: Any = None, **options: Any) -> RemoteModel:
         """Fit and store a model. Takes what `priorfit.fit` takes."""
         return self._store("/fit", options, data, X, y)
 
-    def preview(
-        self, data: Any = None, y: Any = None, *, X: Any = None, **options: Any
-    ) -> dict[str, Any]:
+    def preview(self, data: Any = None, y: Any = None, *, X: Any = None, **options: Any) -> Reply:
         """Fit without storing: the `model`, and the `prediction` for a dict of columns `at`."""
         with _form(options, data, X, y) as form:
-            return json_of(self._connection.send("POST", "/preview", **form))
+            return json_of(self._send("POST", "/preview", **form))
 
-    def predict(
-        self, model_id: str, data: Any = None, *, X: Any = None, **options: Any
-    ) -> dict[str, Any]:
+    def predict(self, model_id: str, data: Any = None, *, X: Any = None, **options: Any) -> Reply:
         """Predict with a stored model, without fetching it first."""
         return self._ask(model_id, "predict", options, data, X, None)
 
     def update(
         self, model_id: str, data: Any = None, *, X: Any = None, y: Any = None, **options: Any
-    ) -> "RemoteModel":
+    ) -> RemoteModel:
         """Add rows to a stored model."""
         return self._store(_path(model_id, "update"), options, data, X, y)
 
-    def rollback(
-        self, model_id: str, version: int, *, if_match: str | None = None
-    ) -> "RemoteModel":
+    def rollback(self, model_id: str, version: int, *, if_match: str | None = None) -> RemoteModel:
         """Store an earlier version's state as a new version."""
         path, body = _path(model_id, "rollback"), plain_options({"version": version})
-        return RemoteModel(
-            self, self._connection.write(path, {}, {"If-Match": if_match}, json=body)
-        )
+        return RemoteModel(self, self._write(path, {}, {"If-Match": if_match}, json=body))
 
     def versions(self, model_id: str) -> list[dict[str, Any]]:
         """The `version`, `rows` and `created` of each version that is kept, oldest first."""
-        return list(self._connection.get(_path(model_id, "versions"))["versions"])
+        return list(self._get(_path(model_id, "versions"))["versions"])
 
-    def model(self, model_id: str, version: int | None = None) -> "RemoteModel":
+    def model(self, model_id: str, version: int | None = None) -> RemoteModel:
         """Given a `version`, the model stays at it until it is written to."""
-        reply = self._connection.send("GET", _path(model_id), {"version": version})
+        reply = self._send("GET", _path(model_id), {"version": version})
         return RemoteModel(self, reply, version)
 
-    def models(self) -> Iterator[dict[str, Any]]:
+    def models(self) -> Iterator[Reply]:
         """A summary of each stored model, in order of ID."""
-        return self._connection.pages("/models", "models")
+        return self._pages("/models", "models")
 
     def export(self, model_id: str, version: int | None = None, *, rows: bool = False) -> bytes:
         query = {"version": version, "rows": rows}
-        return self._connection.send("GET", _path(model_id, "export"), query).content
+        return self._send("GET", _path(model_id, "export"), query).content
 
     def load(
         self, model_id: str, export: Export, *, replace: bool = False, if_match: str | None = None
-    ) -> "RemoteModel":
+    ) -> RemoteModel:
         """Store an exported model, given as its bytes or its file, under this ID."""
         path, query, body = _path(model_id), {"replace": replace}, export_bytes(export)
         headers = {"Content-Type": JSON, "If-Match": if_match}
-        return RemoteModel(self, self._connection.send("PUT", path, query, headers, content=body))
+        return RemoteModel(self, self._send("PUT", path, query, headers, content=body))
 
     def delete(self, model_id: str, *, if_match: str | None = None) -> None:
-        self._connection.send("DELETE", _path(model_id), headers={"If-Match": if_match})
+        self._send("DELETE", _path(model_id), headers={"If-Match": if_match})
 
-    def health(self) -> dict[str, Any]:
-        return self._connection.get("/health")
+    def health(self) -> Reply:
+        return self._get("/health")
 
     def metrics(self) -> str:
         """The service's metrics, in Prometheus's text format."""
-        return self._connection.send("GET", "/metrics").text
+        return self._send("GET", "/metrics").text
 
-    def close(self) -> None:
-        self._connection.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.close()
-
-    def _store(self, path: str, options: dict[str, Any], *table: Any) -> "RemoteModel":
+    def _store(self, path: str, options: dict[str, Any], *table: Any) -> RemoteModel:
         headers = {"If-Match": options.pop("if_match", None)}
         with _form(options, *table) as form:
-            return RemoteModel(self, self._connection.write(path, headers=headers, **form))
+            return RemoteModel(self, self._write(path, headers=headers, **form))
 
-    def _ask(
-        self, name: str, question: str, options: dict[str, Any], *table: Any
-    ) -> dict[str, Any]:
-        send, path = self._connection.send, _path(name, question)
+    def _ask(self, name: str, question: str, options: dict[str, Any], *table: Any) -> Reply:
+        send, path = self._send, _path(name, question)
         query = {"version": options.pop("version", None)}
         headers = {"Accept": f"{ARROW_STREAM}, {JSON};q=0.5"}
         if table:
@@ -148,47 +154,6 @@ class Client:
         sides = {side: _side(options[side]) for side in SIDES if options[side] is not None}
         body = msgspec.json.encode(plain_options(options) | sides)
         return _answer(send("POST", path, query, {"Content-Type": JSON}, content=body))
-
-
-@final
-class RemoteModel(FittedModel):
-    """A stored model. It describes itself as last seen here, and predicts with the latest rows."""
-
-    def __init__(self, client: Client, reply: httpx.Response, pinned: int | None = None) -> None:
-        self._client = client
-        self._reply = json_of(reply)
-        self._pinned = pinned
-        self.etag: str | None = reply.headers.get("etag")
-
-    @property
-    def id(self) -> str:
-        return str(self._reply["id"])
-
-    def _ask(self, question: str, options: dict[str, Any], *table: Any) -> dict[str, Any]:
-        return self._client._ask(self.id, question, {"version": self._pinned} | options, *table)
-
-    def update(
-        self, data: Any = None, *, X: Any = None, y: Any = None, **options: Any
-    ) -> "RemoteModel":
-        updated = self._client.update(self.id, data, X=X, y=y, **options)
-        return updated if options.get("dry_run") else self._become(updated)
-
-    def rollback(self, version: int, *, if_match: str | None = None) -> "RemoteModel":
-        """Store an earlier version's state as a new version. Changes this model and returns it."""
-        return self._become(self._client.rollback(self.id, version, if_match=if_match))
-
-    def versions(self) -> list[dict[str, Any]]:
-        return self._client.versions(self.id)
-
-    def to_dict(self) -> dict[str, Any]:
-        return deepcopy(self._reply)
-
-    def export(self, *, rows: bool = False) -> bytes:
-        return self._client.export(self.id, self._pinned, rows=rows)
-
-    def _become(self, written: "RemoteModel") -> Self:
-        vars(self).update(vars(written))
-        return self
 
 
 @contextmanager
@@ -226,7 +191,7 @@ def _side(data: Any) -> dict[str, list[Any]] | str:
     return columns
 
 
-def _answer(response: httpx.Response) -> dict[str, Any]:
+def _answer(response: httpx.Response) -> Reply:
     """With arrays for its columns, as in process."""
     if response.headers.get("content-type") != ARROW_STREAM:
         reply = json_of(response)

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from priorfit.client.connection import JSON, Connection, as_fields, json_of, path_of
+from priorfit.client.connection import JSON, Connection, Reply, as_fields, json_of, path_of
 from priorfit.errors import PriorfitError
 from priorfit.handle import plain_options
 
@@ -27,32 +27,32 @@ class _TallyRoutes:
     _path: ClassVar[str]
     _plural: ClassVar[str]
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def __init__(self, service: Connection) -> None:
+        self._service = service
 
     def update(
         self, id: str | None = None, observations: Iterable[Any] | None = None, **options: Any
-    ) -> dict[str, Any]:
+    ) -> Reply:
         """Count observations, and return the posterior. Without an `id` nothing is stored."""
         if observations is not None and not isinstance(observations, str):
             observations = list(observations)
         body = plain_options({"id": id, "observations": observations, **options})
         return self._post({}, JSON, json.dumps(body, default=str).encode())
 
-    def get(self, id: str, **options: Any) -> dict[str, Any]:
+    def get(self, id: str, **options: Any) -> Reply:
         """The posterior, at an optional `level`. For a coin, `flips` adds `predictive`."""
-        return self._connection.get(path_of(self._path, id), **options)
+        return self._service._get(path_of(self._path, id), **options)
 
     def delete(self, id: str) -> None:
-        self._connection.send("DELETE", path_of(self._path, id))
+        self._service._send("DELETE", path_of(self._path, id))
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Reply]:
         """A summary of each, in order of ID."""
-        return self._connection.pages(self._path, self._plural)
+        return self._service._pages(self._path, self._plural)
 
-    def _post(self, query: dict[str, str], media_type: str, body: bytes) -> dict[str, Any]:
+    def _post(self, query: dict[str, str], media_type: str, body: bytes) -> Reply:
         path, headers = f"{self._path}/update", {"Content-Type": media_type}
-        return json_of(self._connection.write(path, query, headers, content=body))
+        return json_of(self._service._write(path, query, headers, content=body))
 
 
 class Dice(_TallyRoutes):
@@ -62,11 +62,11 @@ class Dice(_TallyRoutes):
 class Coins(_TallyRoutes):
     _path, _plural = "/beta", "coins"
 
-    def compare(self, *ids: str, best: str = "highest") -> dict[str, Any]:
+    def compare(self, *ids: str, best: str = "highest") -> Reply:
         """Each coin's `probability_best` and `expected_loss` under `arms`, and one `draw`."""
-        return self._connection.get("/beta/compare", id=ids, best=best)
+        return self._service._get("/beta/compare", id=ids, best=best)
 
-    def stream(self, id: str, flips: Iterable[Any], **options: Any) -> dict[str, Any]:
+    def stream(self, id: str, flips: Iterable[Any], **options: Any) -> Reply:
         """Count flips as an iterator gives them, however many and however slowly.
 
         If the iterator or the service fails, the flips before the failure stay counted.
@@ -90,13 +90,13 @@ class Coins(_TallyRoutes):
 
 
 def _send_batches(
-    post: Callable[[bytes], dict[str, Any]], lines: deque[bytes], ended: threading.Event
-) -> dict[str, Any]:
+    post: Callable[[bytes], Reply], lines: deque[bytes], ended: threading.Event
+) -> Reply:
     """Post the lines that have gathered, each batch under its own key so that it can be retried.
 
     One long request could not be: an iterator does not rewind.
     """
-    reply: dict[str, Any] = {}
+    reply: Reply = {}
     sent, totals, last = 0, {"accepted": 0, "duplicates": 0}, False
     try:
         while not last:

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from scipy import optimize, special
 
 BetaFunction = Callable[..., Any]
-
 QUANTILE_TOLERANCE = 1e-6  # relative, in the area beyond it
 NEGLIGIBLE = 1e-300  # a quantile this near to underflow has no digits left
 

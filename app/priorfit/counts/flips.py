@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -17,11 +18,9 @@ OUTCOMES: dict[object, int] = {
 }
 FORMS = 'Write 1 or 0, true or false, H or T, heads or tails, or {"event": "its-id", "outcome": 1}.'
 
+# It says what is wrong with one observation; whoever catches it knows where it stood.
+_bad_flip = partial(InvalidInput, "bad_observation")
 _WORD = re.compile(r"[^\s,]+")
-
-
-class BadFlip(ValueError):
-    """Says what is wrong with one observation; whoever catches it knows where it stood."""
 
 
 @dataclass
@@ -49,8 +48,8 @@ def read_observations(observations: object, pointer: str = "") -> Flips:
             for observation in observations:
                 flips.add(observation)
         elif observations is not None:
-            raise BadFlip('`observations` must be a list, or one string such as "HHTH".')
-    except BadFlip as fault:
+            raise _bad_flip('`observations` must be a list, or one string such as "HHTH".')
+    except InvalidInput as fault:
         if isinstance(observations, list):
             pointer += f"/{flips.heads + flips.tails + len(flips.events)}"
         raise bad_option("bad_observation", pointer, str(fault)) from None
@@ -59,18 +58,13 @@ def read_observations(observations: object, pointer: str = "") -> Flips:
 
 def read_message(message: bytes) -> Flips:
     """One observation, quotes optional, or a JSON list of them."""
-    value = _value(message)
-    if isinstance(value, list):
+    if isinstance(value := _value(message), list):
         return read_observations(value)
-    flips = Flips()
-    try:
-        flips.add(value)
-    except BadFlip as fault:
-        raise InvalidInput("bad_observation", str(fault)) from None
+    (flips := Flips()).add(value)
     return flips
 
 
-def read_lines(lines: list[bytes]) -> tuple[Flips, int, BadFlip | None]:
+def read_lines(lines: list[bytes]) -> tuple[Flips, int, InvalidInput | None]:
     """The flips before the first bad line, the number of lines they fill, and that line's fault."""
     flips = Flips()
     # Most streams repeat two lines, so each different line is parsed only once.
@@ -78,7 +72,7 @@ def read_lines(lines: list[bytes]) -> tuple[Flips, int, BadFlip | None]:
         try:
             if line.strip():
                 flips.add(_value(line), times)
-        except BadFlip as fault:
+        except InvalidInput as fault:
             good = lines.index(line)
             return read_lines(lines[:good])[0], good, fault
     return flips, len(lines), None
@@ -104,16 +98,16 @@ def _outcome(value: object) -> int:
     try:
         return OUTCOMES[value.strip().lower() if isinstance(value, str) else value]
     except (KeyError, TypeError):
-        raise BadFlip(f"{_shown(value)} is not a coin flip. {FORMS}") from None
+        raise _bad_flip(f"{_shown(value)} is not a coin flip. {FORMS}") from None
 
 
 def _event(observation: dict[str, Any]) -> tuple[bytes, int]:
     if observation.keys() != {"event", "outcome"}:
-        raise BadFlip(f"An event has the keys `event` and `outcome`, and no others. {FORMS}")
+        raise _bad_flip(f"An event has the keys `event` and `outcome`, and no others. {FORMS}")
     name = observation["event"]
     event = str(name).encode() if type(name) in (str, int) else b""
     if not 0 < len(event) <= MAX_EVENT_BYTES:
-        raise BadFlip(
+        raise _bad_flip(
             f"`event` must be a whole number, or a string of 1 to {MAX_EVENT_BYTES} bytes."
         )
     return event, _outcome(observation["outcome"])

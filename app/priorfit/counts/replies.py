@@ -99,14 +99,8 @@ def summarise_coin(shapes: list[float], counts: dict[str, int]) -> dict[str, Any
 
 
 def describe_die(shapes: list[float], counts: dict[str, int], level: float) -> dict[str, Any]:
-    sides = zip(
-        counts.items(),
-        shapes,
-        others(shapes),
-        mode(shapes),
-        shares([*counts.values()]),
-        strict=True,
-    )
+    figures = shapes, others(shapes), mode(shapes), shares([*counts.values()])
+    sides = zip(counts.items(), *figures, strict=True)
     shared = cache(marginal)  # Many sides of a large die have the same count.
     categories = {
         label: {"alpha": alpha, "count": count, "map": peak, "mle": share}

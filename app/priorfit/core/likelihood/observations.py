@@ -10,7 +10,7 @@ import numpy as np
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.families.base import ShapeScore
-from priorfit.core.likelihood.rows import Add, Rows
+from priorfit.core.likelihood.rows import Add, Rows, Work
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.linalg.passes import Derivatives, Outcomes, total_rows
 from priorfit.core.linalg.quadratic import Quadratic
@@ -46,7 +46,7 @@ class Observations(Rows):
     def preview(self) -> "Observations":
         return self
 
-    def total(self, work: Callable[["Observations"], Any], add: Add = operator.add) -> Any:
+    def total(self, work: Work, add: Add = operator.add) -> Any:
         return work(self)
 
     def mapped(self, change: Callable[["Observations"], "Observations"]) -> "Observations":

@@ -13,7 +13,7 @@ from numpy.polynomial.chebyshev import Chebyshev, chebpts1
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.likelihood.families.base import ShapeScore
 from priorfit.core.likelihood.observations import Observations
-from priorfit.core.likelihood.rows import Add, Rows, sum_of
+from priorfit.core.likelihood.rows import Add, Rows, Work, sum_of
 from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.linalg.row_gram import Gram
@@ -26,8 +26,6 @@ MISSED_BY_SHAPE = 0.1
 # One pass gives a shape's score over a window of its log, by interpolation between these nodes.
 WINDOW = 1.2
 NODES = WINDOW / 2 * chebpts1(7)
-
-Work = Callable[[Observations], Any]
 
 
 @dataclass
@@ -123,21 +121,21 @@ class Partitioned(Rows):
         whole = self._expansion(theta, gram, expected)
         return replace(whole, gram=gram or whole.gram)
 
+    def anticipate(self, theta: Floats, expected: bool = False) -> None:
+        """Have the next pass expand the deviance about θ, and find what else a fit then wants."""
+        self._expansion(theta, None, expected, now=False)
+        self.moments(now=False)
+        self.ask("count", None, lambda piece: piece.count, now=False)
+        self.intercept_only()._expansion(np.array([self.first_level]), None, True, now=False)
+        if self.family.fits_shape:
+            self.scores_at(theta, self.family.log_shapes if expected else self._window(0), False)
+
     def _expansion(self, theta: Floats, gram: Gram | None, expected: bool, now: bool = True) -> Any:
         def expansion(piece: Observations) -> Quadratic:
             return piece.expand(theta, gram, expected).stored()
 
         about = self.family, theta.tobytes(), id(gram), expected
         return self.ask("expansion", about, expansion, Quadratic.plus, now)
-
-    def anticipate(self, theta: Floats, expected: bool = False) -> None:
-        """Have the next pass expand the deviance about θ, and find what else a fit then wants."""
-        self._expansion(theta, None, expected, now=False)
-        self.ask("moments", None, _moments, StoredGram.plus, now=False)
-        self.ask("count", None, lambda piece: piece.count, now=False)
-        self.intercept_only()._expansion(np.array([self.first_level]), None, True, now=False)
-        if self.family.fits_shape:
-            self._scores(theta, self.family.log_shapes if expected else self._window(0), now=False)
 
     def trusts(self, at: Quadratic, theta: Floats) -> bool:
         """A row's curvature is out by about the move of its η, and its slope by half that."""
@@ -150,8 +148,8 @@ class Partitioned(Rows):
         missed = MISSED_BY_SHAPE if self.family.fits_shape else reach / 2
         return bool(reach < NEGLIGIBLE and missed**2 * variance < NEGLIGIBLE**2)
 
-    def moments(self) -> Any:
-        return self.ask("moments", None, _moments, StoredGram.plus)
+    def moments(self, now: bool = True) -> Any:
+        return self.ask("moments", None, lambda rows: rows.moments().stored(), StoredGram.plus, now)
 
     def level(self) -> float:
         return self.first_level
@@ -179,28 +177,18 @@ class Partitioned(Rows):
         @cache
         def interpolant(number: int) -> Chebyshev:
             logs = self._window(number)
-            return Chebyshev.fit(logs, self._scores(theta, logs), len(logs) - 1)
+            return Chebyshev.fit(logs, self.scores_at(theta, logs), len(logs) - 1)
 
         middle = np.log(self.family.shape)
         return lambda log: float(interpolant(round((log - middle) / WINDOW))(log))
-
-    def scores_on_grid(self, theta: Floats) -> Any:
-        grid = self.family.log_shapes
-        return self._scores(theta, grid) if len(grid) else grid
 
     def _window(self, number: int) -> Any:
         """The nodes of the one that is so many from the present shape's."""
         return np.log(self.family.shape) + number * WINDOW + NODES
 
-    def _scores(self, theta: Floats, logs: Floats, now: bool = True) -> Any:
-        def scores(piece: Observations) -> Floats:
-            return np.array(list(map(piece.shape_score(theta), logs.tolist())))
-
-        return self.ask("shape", (theta.tobytes(), logs.tobytes()), scores, now=now)
-
-
-def _moments(piece: Observations) -> StoredGram:
-    return piece.moments().stored()
+    def scores_at(self, theta: Floats, log_shapes: Floats, now: bool = True) -> Any:
+        about = theta.tobytes(), log_shapes.tobytes()
+        return self.ask("shape", about, lambda piece: piece.scores_at(theta, log_shapes), now=now)
 
 
 TableRows = Observations | Partitioned

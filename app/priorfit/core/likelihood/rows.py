@@ -19,6 +19,7 @@ from priorfit.core.linalg.row_gram import Gram
 
 LARGEST_NULL_STEP, MOST_NULL_STEPS = 2, 200
 
+Work = Callable[[Any], Any]  # on some `Observations`
 Add = Callable[[Any, Any], Any]
 
 
@@ -40,7 +41,7 @@ class Rows(ABC):
         """How many rows count. Forgetting makes it a fraction."""
 
     @abstractmethod
-    def total(self, work: Callable[[Any], Any], add: Add = operator.add) -> Any:
+    def total(self, work: Work, add: Add = operator.add) -> Any:
         """The sum of some work over each piece that is, or can be, `Observations` in memory."""
 
     @abstractmethod
@@ -87,12 +88,7 @@ class Rows(ABC):
         return None
 
     def ask(
-        self,
-        topic: Hashable,
-        about: Any,
-        work: Callable[[Any], Any],
-        add: Add = operator.add,
-        now: bool = True,
+        self, topic: Hashable, about: Any, work: Work, add: Add = operator.add, now: bool = True
     ) -> Any:
         """A `total` that rows in parts remember, and if not wanted `now` add to their next pass."""
         return self.total(work, add) if now else None
@@ -117,9 +113,11 @@ class Rows(ABC):
         return null
 
     def scores_on_grid(self, theta: Floats) -> Floats:
-        """The `shape_score` at each of the family's `log_shapes`."""
-        grid = self.family.log_shapes.tolist()
-        return np.array(list(map(self.shape_score(theta), grid)) if grid else [])
+        grid = self.family.log_shapes
+        return self.scores_at(theta, grid) if len(grid) else grid
+
+    def scores_at(self, theta: Floats, log_shapes: Floats) -> Floats:
+        return np.array(list(map(self.shape_score(theta), log_shapes.tolist())))
 
     def reshaped(self, at: Quadratic, shrunk: float) -> Self:
         """With the family's shape at its most likely."""
@@ -150,7 +148,7 @@ class Summary(Rows):
     def earlier_fit(self) -> Floats:
         return self.quadratic.point
 
-    def total(self, work: Callable[[Any], Any], add: Add = operator.add) -> Any:
+    def total(self, work: Work, add: Add = operator.add) -> Any:
         return self.sample and self.sample.total(work, add)
 
     def expand(self, theta: Floats, gram: Gram | None = None, expected: bool = False) -> Quadratic:
@@ -233,7 +231,7 @@ class Combined(Rows):
     def earlier_fit(self) -> Floats | None:
         return self.parts[0].earlier_fit
 
-    def total(self, work: Callable[[Any], Any], add: Add = operator.add) -> Any:
+    def total(self, work: Work, add: Add = operator.add) -> Any:
         return sum_of(add, (part.total(work, add) for part in self.parts))
 
     def under(self, family: Family) -> Self:

@@ -10,7 +10,7 @@ from typing import Self
 import msgspec
 from fastapi import Request, WebSocket, WebSocketDisconnect
 
-from priorfit.counts.flips import BadFlip, Flips, read_lines
+from priorfit.counts.flips import Flips, read_lines
 from priorfit.counts.replies import describe_coin
 from priorfit.counts.requests import CoinOptions
 from priorfit.errors import InvalidInput, PriorfitError, TooLarge, Unavailable
@@ -164,7 +164,7 @@ class LineCounter:
         return b"\n".join([*lines, b""]) if self._claim else b""
 
 
-async def _read_first(lines: list[bytes]) -> tuple[Flips, int, BadFlip | None]:
+async def _read_first(lines: list[bytes]) -> tuple[Flips, int, InvalidInput | None]:
     """`read_lines`, of as many as one commit should take."""
     if b"{" in b"".join(lines):
         lines = lines[:EVENTS_A_COMMIT]

@@ -1,10 +1,8 @@
 """The families, by the kind of target."""
 
-from priorfit.core.likelihood.families.amounts import Gamma, Tweedie
 from priorfit.core.likelihood.families.base import Curve, Family
-from priorfit.core.likelihood.families.binomial import Binomial
-from priorfit.core.likelihood.families.counts import NegativeBinomial, Poisson
-from priorfit.core.likelihood.families.measurements import Gaussian, StudentNoise
+from priorfit.core.likelihood.families.counts import Binomial, NegativeBinomial, Poisson
+from priorfit.core.likelihood.families.measurements import Gamma, Gaussian, StudentNoise, Tweedie
 
 __all__ = ["FAMILIES", "Curve", "Family"]
 

@@ -1,4 +1,4 @@
-"""The families of any real number: normal noise, which is least squares, and Student's t."""
+"""The families of measurements: any real number, and amounts that cannot be negative."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
@@ -7,10 +7,10 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from priorfit.core.arrays import Floats, Mask
-from priorfit.core.kernels.elementary import log1p
+from priorfit.core.arrays import TINY, Floats, Mask
+from priorfit.core.kernels.elementary import exp, expm1, log1p
 from priorfit.core.likelihood.families.base import Curve, Family, ShapeScore, falling_root
-from priorfit.core.likelihood.links import IDENTITY
+from priorfit.core.likelihood.links import IDENTITY, LARGEST_ETA
 from priorfit.core.linalg.passes import Derivatives, squared_error
 from priorfit.core.linalg.quadratic import Quadratic
 
@@ -22,6 +22,10 @@ if TYPE_CHECKING:
 LEAST_CURVATURE = 0.02
 # As shares of the predictor's size: the scale of an exact fit, and the least that steps resolve.
 LEAST_SCALE, LEAST_UNIT = 1e-13, 1e-6
+NO_NOISE = 1e-30  # stands for the φ of an exact fit
+POWERS, POWER_TOLERANCE = (1.01, 1.99), 1e-4
+# The series is summed at this spacing in the log of its largest term's place, with these terms.
+SERIES_SPACING, TERMS = 0.05, np.arange(25)
 
 
 class Gaussian(Family):
@@ -124,3 +128,119 @@ def _median(values: Floats, weights: Floats) -> float:
 
 def _size(at: Quadratic) -> float:
     return float(np.sqrt(at.magnitudes(at.point) / at.gram.first[0]))
+
+
+class Gamma(Family):
+    """No zeros, and one coefficient of variation, whose square is φ."""
+
+    has_scale = True
+    canonical = False
+    target_rule = "a gamma target must be above zero. Correct it, or choose another family."
+
+    @staticmethod
+    def derivatives(target: Any, anchor: Any, eta: Any, shape: float) -> Derivatives:
+        log_ratio = np.minimum(anchor - eta, LARGEST_ETA)
+        excess = expm1(log_ratio)
+        return 2 * (excess - log_ratio), excess, excess + 1, 1.0
+
+    def refuses(self, target: Floats) -> Mask:
+        return target <= 0
+
+    def interval(self, curve: Curve, noise: float) -> tuple[Floats, Floats]:
+        """On the log scale, the noise's and the curve's reach to each side add in squares."""
+        shape = 1 / curve.per_weight(max(noise, NO_NOISE))
+        tail = max(special.ndtr(-curve.width), TINY)
+        below, above = special.gammaincinv(shape, tail), special.gammainccinv(shape, tail)
+        ends = np.array([below, special.gammaincinv(shape, 0.5), above])
+        low, median, high = np.log(np.maximum(ends / shape, TINY))
+        center, reach = curve.center + median, curve.width * curve.sd
+        below, above = np.hypot(reach, median - low), np.hypot(reach, high - median)
+        return self.link.mean(center - below), self.link.mean(center + above)
+
+    def draw(self, mean: Floats, noise: float, weights: Floats, random: Generator) -> Floats:
+        shape = weights / max(noise, NO_NOISE)
+        return np.asarray(random.gamma(shape, mean / shape))
+
+    def describe(self, noise: float | None) -> dict[str, float | None]:
+        return {"dispersion": noise}
+
+
+@dataclass(frozen=True)
+class Tweedie(Family):
+    """A Poisson number of gamma amounts. The variance is φ μᵖ, and the shape is p."""
+
+    shape: float = 1.5
+
+    has_scale = chooses_shape = True
+    canonical = False
+    target_rule = "a Tweedie amount cannot be negative. Correct it, or choose another family."
+
+    @staticmethod
+    def derivatives(target: Any, anchor: Any, eta: Any, shape: float) -> Derivatives:
+        falling, rising = shape - 1, 2 - shape
+        eta = np.maximum(np.minimum(eta, LARGEST_ETA), -LARGEST_ETA)
+        observed, expected = target * exp(-falling * eta), exp(rising * eta)
+        saturated = target * exp(-falling * anchor)
+        deviance = 2 * ((observed - saturated) / falling + (expected - saturated) / rising)
+        return deviance, observed - expected, falling * observed + rising * expected, expected
+
+    def chosen(self, target: Floats, eta: Floats, weights: Floats, frequency: Floats) -> Self:
+        """The power and φ that are likeliest together (Dunn and Smyth 2005)."""
+        from scipy.optimize import minimize  # slow to import, and predicting does not need it
+
+        unit, some = weights @ target / weights.sum(), target > 0
+        target, eta = target / unit, eta - np.log(unit)
+        anchor, count = self.anchor(target), frequency.sum()
+        logs, log_weights = anchor[some], np.log(weights / frequency)[some]
+
+        def loss(trial: Floats) -> float:
+            power, log_noise = trial
+            deviance = weights @ self.derivatives(target, anchor, eta, power)[0]
+            peaks = (2 - power) * logs + log_weights - log_noise - np.log(2 - power)
+            series = frequency[some] @ _log_series(peaks, power)
+            return float((deviance / 2 / np.exp(log_noise) - series) / count)
+
+        first = np.log(weights @ self.deviance(target, anchor, eta) / count + 1e-12)
+        simplex = np.array([1.5, first]) + np.array([[0, 0], [0.1, 0], [0, 0.3]])
+        options: Any = {"initial_simplex": simplex, "xatol": POWER_TOLERANCE}
+        bounds = POWERS, (first - 10, first + 10)
+        found = minimize(loss, simplex[0], method="Nelder-Mead", bounds=bounds, options=options)
+        return replace(self, shape=round(float(found.x[0]), 3))
+
+    def interval(self, curve: Curve, noise: float) -> tuple[Floats, Floats]:
+        """The mass at zero is the law's own. The rest is a gamma law that keeps its moments."""
+        variance = np.minimum(curve.normal_sd() ** 2, 9.0)
+        mean = self.link.mean(curve.center + variance / 2)
+        own = curve.per_weight(max(noise, NO_NOISE)) * (mean + TINY) ** (self.shape - 2)
+        spread = own + (1 + own) * np.expm1(variance)  # the squared coefficient of variation
+        above_zero = -np.expm1(-1 / ((2 - self.shape) * spread))
+        size = 1 / (above_zero * spread - (1 - above_zero))
+        beyond = np.minimum(np.array([[1 - curve.tail], [curve.tail]]) / above_zero, 1)
+        low, high = special.gammainccinv(size, beyond) * mean / (above_zero * size)
+        return low, high
+
+    def draw(self, mean: Floats, noise: float, weights: Floats, random: Generator) -> Floats:
+        falling, rising = self.shape - 1, 2 - self.shape
+        rate = np.clip(weights * mean**rising / (max(noise, NO_NOISE) * rising), TINY, 1e15)
+        amounts = random.gamma(random.poisson(rate) * rising / falling, falling / rising)
+        return np.asarray(amounts * mean / rate)
+
+    def describe(self, noise: float | None) -> dict[str, float | None]:
+        return {"dispersion": noise, "power": self.shape}
+
+
+def _log_series(peaks: Floats, power: float) -> Floats:
+    """log(y × the density of y at a mean of y), where the count of amounts has these log means."""
+    ends = np.array([peaks.min(), peaks.max()]) // SERIES_SPACING
+    grid = SERIES_SPACING * np.arange(ends[0], ends[1] + 2)[:, None]
+    rate, size = np.exp(np.minimum(grid, 20)), (2 - power) / (power - 1)
+    # The terms make a bell of this sd, which a sum over every few of them measures as well.
+    stride = np.ceil(0.7 * np.sqrt(rate * (power - 1)))
+    counts = np.maximum(np.round(rate) - len(TERMS) // 2 * stride, 1) + stride * TERMS
+    poisson = counts * np.log(rate) - rate - special.gammaln(counts + 1)
+    gamma = size * (counts * np.log(size * rate) - rate) - special.gammaln(size * counts)
+    largest = (terms := poisson + gamma).max(axis=1)
+    sums = largest + np.log(np.exp(terms.T - largest).sum(axis=0) * stride[:, 0])
+    # Further out its terms cancel too much, and the sum goes as the root of the rate.
+    sums += np.maximum(grid[:, 0] - 20, 0) / 2
+    return np.asarray(np.interp(peaks, grid[:, 0], sums))
