@@ -56,7 +56,7 @@ def narrowings(monkeypatch):
     """The number of columns in each narrower problem that is made."""
     sizes, narrowed = [], starts._narrowed
     monkeypatch.setattr(
-        starts, "_narrowed", lambda *args: sizes.append(len(args[2])) or narrowed(*args)
+        starts, "_narrowed", lambda *args: sizes.append(len(args[1])) or narrowed(*args)
     )
     return sizes
 

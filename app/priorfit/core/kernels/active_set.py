@@ -27,6 +27,7 @@ from priorfit.core.linalg.gram import picked
 SWEEPS, OVERRELAXATION = 6, 0.4
 MOST_ENTERING = 16
 MANY_NEWCOMERS = 100  # from which a fresh guess and factor are quicker than updates
+FEW_MEMBERS = 80  # which need no LAPACK
 SMALL_PIVOT = 1e-10
 
 
@@ -68,46 +69,37 @@ class ActiveSet:
         rest = np.repeat([[0.0], [0.0], [1.0]], len(point), axis=1)
         descend_coordinates(block, self.score, point, edges, rest, SWEEPS, 0.0)
         corner, weight, lower, upper = edges
-        face = np.flatnonzero(
-            (lower < point) & (point < upper) & ((point != corner) | (weight == 0))
-        )
-        count = self._count = len(face)
-        self._members[:count] = face
-        square = picked(block, face, face)
-        least = SMALL_PIVOT * square.diagonal()
-        upper, failed = lapack.dpotrf(square.T, clean=False, overwrite_a=True)
-        if not failed and (upper.diagonal() ** 2 > least).all():
-            self._factor[:count, :count] = upper.T
-            return
-        # Dependent columns go back to their corners, so that the face stays a basis.
-        cornered_last = face[np.argsort(edges[1, face] > 0, kind="stable")]
-        self._count = _factor_independent(block, cornered_last, self._factor, self._members)
-        spare = np.setdiff1d(face[edges[1, face] > 0], self._members[: self._count])
-        back = np.clip(edges[0, spare], edges[2, spare], edges[3, spare])
-        self.score -= (back - point[spare]) @ block[spare, : len(point)]
-        point[spare] = back
+        on_face = (lower < point) & (point < upper) & ((point != corner) | (weight == 0))
+        count = len(face := on_face.nonzero()[0])
+        if count > FEW_MEMBERS:
+            square = picked(block, face, face)
+            upper, failed = lapack.dpotrf(square.T, clean=False, overwrite_a=True)
+            if not failed and (upper.diagonal() ** 2 > SMALL_PIVOT * block[face, face]).all():
+                self._count, self._members[:count], self._factor[:count, :count] = (
+                    count,
+                    face,
+                    upper.T,
+                )
+                return
+        state = block, self.score, point, edges, self._factor, self._members
+        self._count = _factor_independent(*state, face)
 
 
-def violations(score: Floats, point: Floats, edges: Floats) -> Floats:
-    """The optimality conditions: all zero at the minimum."""
-    found = np.empty(len(point))
-    _fill_violations(score, point, edges, found)
-    return found
+@kernel
+def fill_excess(
+    score: Vector, point: Vector, edges: Lines, slack: Vector, found: OutVector
+) -> None:
+    """How steeply the objective falls along each coordinate, as a share of its `slack`."""
+    for at in range(len(point)):
+        found[at] = _violation(score[at], point[at], edges, at) / slack[at]
 
 
 @helper
 def _violation(score: float, value: float, edges: Floats, at: int) -> float:
-    """How steeply the objective falls along a coordinate, signed by the direction; or zero."""
     corner, weight, lower, upper = edges[0, at], edges[1, at], edges[2, at], edges[3, at]
     up = max(score - (weight if value >= corner else -weight), 0.0)
     down = min(score + (weight if value <= corner else -weight), 0.0)
-    return (up if value < upper else 0.0) + (down if value > lower else 0.0)
-
-
-@kernel
-def _fill_violations(score: Vector, point: Vector, edges: Lines, found: OutVector) -> None:
-    for at in range(len(point)):
-        found[at] = _violation(score[at], point[at], edges, at)
+    return (up if value < upper else 0.0) - (down if value > lower else 0.0)
 
 
 @helper
@@ -178,11 +170,27 @@ def _append(block: Floats, factor: Floats, members: Indices, count: int, new: in
 
 
 @kernel
-def _factor_independent(block: Lines, columns: Places, factor: OutLines, members: OutPlaces) -> int:
-    """Factor the columns in turn, passing over each that depends on those before."""
+def _factor_independent(
+    block: Lines,
+    score: OutVector,
+    point: OutVector,
+    edges: Lines,
+    factor: OutLines,
+    members: OutPlaces,
+    face: Places,
+) -> int:
+    """Factor the face in turn. Dependent columns go back to their corners, so it stays a basis."""
     count = 0
-    for column in columns:
-        count += _append(block, factor, members, count, column)
+    for has_corner in (False, True):
+        for at in face:
+            if (edges[1, at] > 0) != has_corner:
+                continue
+            if _append(block, factor, members, count, at):
+                count += 1
+            elif has_corner:
+                back = min(max(edges[0, at], edges[2, at]), edges[3, at])
+                _subtract(score, back - point[at], block[at], len(point))
+                point[at] = back
     return count
 
 
@@ -264,7 +272,7 @@ def _descend(
                 _subtract(score, point[at] - before[at], block[at], size)
                 before[at] = point[at]
         for at in range(size):
-            excess[at] = abs(_violation(score[at], point[at], edges, at)) / slack[at]
+            excess[at] = _violation(score[at], point[at], edges, at) / slack[at]
         for place in range(count):
             excess[members[place]] = 0
         entered = _admit(block, excess[:size], factor, members, count)

@@ -141,36 +141,37 @@ def empty_tile(height: int, dtype: type[np.floating[Any]]) -> Floats:
 
 
 @helper
-def fill_tile(block: Block, by_row: bool, weights: Floats, tile: Floats) -> None:
-    """A line of the tile for the ones and for each column, times the roots of the rows' weights."""
+def fill_tile(block: Block, by_row: bool, columns: Indices, weights: Floats, tile: Floats) -> None:
+    """A line for the ones and for each of the `columns`, times the roots of the rows' weights."""
     lines, first, start, of_line, of_place = block
     roots, count = tile[0], len(weights)
     for row in range(count):
         roots[row] = np.sqrt(weights[row])
-    if not by_row:
-        for column in range(len(of_line)):
-            filled, cells = tile[1 + column], lines[column, start:]
-            for row in range(count):
-                filled[row] = gap(cells[row], of_line[column]) * roots[row]
-    else:
-        for row in range(0, count - 3, 4):
-            _fill_four(lines[first + row :], of_place, roots[row:], tile[1:], row)
-        for row in range(count - count % 4, count):
-            for column in range(len(of_place)):
-                cell = lines[first + row, column]
-                tile[1 + column, row] = gap(cell, of_place[column]) * roots[row]
-
-
-@helper
-def _fill_four(rows: Floats, center: Floats, roots: Floats, tile: Floats, place: int) -> None:
-    """Four rows together, so that the table is read in order and the stores are neighbours."""
-    a, b, c, d = rows[0], rows[1], rows[2], rows[3]
-    by = roots[0], roots[1], roots[2], roots[3]
-    for column in range(len(center)):
-        filled, mid = tile[column, place:], center[column]
-        gaps = gap(a[column], mid), gap(b[column], mid), gap(c[column], mid), gap(d[column], mid)
-        for row in range(4):
-            filled[row] = gaps[row] * by[row]
+    for place in range(0 if by_row else len(columns)):
+        filled, cells, mid = tile[1 + place], lines[columns[place], start:], of_line[columns[place]]
+        for row in range(count):
+            filled[row] = gap(cells[row], mid) * roots[row]
+    # Four rows go together, so that the table is read in order and the stores are neighbours.
+    for row in range(0, count if by_row else 0, 4):
+        at, last = first + row, first + count - 1
+        a, b, c, d = (
+            lines[at],
+            lines[min(at + 1, last)],
+            lines[min(at + 2, last)],
+            lines[min(at + 3, last)],
+        )
+        by = roots[row], roots[row + 1], roots[row + 2], roots[row + 3]
+        for place in range(len(columns)):
+            filled, column = tile[1 + place, row:], np.uintp(columns[place])
+            mid = of_place[column]
+            gaps = (
+                gap(a[column], mid),
+                gap(b[column], mid),
+                gap(c[column], mid),
+                gap(d[column], mid),
+            )
+            for part in range(4):
+                filled[part] = gaps[part] * by[part]
 
 
 @helper

@@ -11,7 +11,7 @@ from scipy import sparse
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.kernels.blocks import level_sums
 from priorfit.core.kernels.scan import Scan, scan
-from priorfit.core.linalg.gram import Runs, columns_in, picked
+from priorfit.core.linalg.gram import Runs, columns_in
 from priorfit.core.threads import spans
 
 FEW_CELLS, CELLS_IN_CACHE = 20_000, 200_000
@@ -35,7 +35,9 @@ class Matrix:
     size: int
     runs: Runs = ()
     surveyed: Scan | None = None  # the dense columns' scan about `center`, at unit weights
-    single: bool = False  # products of dense columns may be in single precision
+    # Without categories, its Gram matrices may be in single precision, or of some columns only.
+    single: bool = False
+    curved: Indices | None = None
 
     @classmethod
     def of(cls, dense: Floats) -> "Matrix":
@@ -86,17 +88,6 @@ class Matrix:
         by_column = self.dense.flags.f_contiguous and not isinstance(rows, slice)
         dense = _along(self.dense.T, rows).T if by_column else self.dense[rows]
         return Matrix(dense, self.center, _along(self.codes, rows), values, self.size, self.runs)
-
-    def among(self, columns: Indices) -> "Matrix":
-        """A copy of some columns of a matrix without categories. The ones come first."""
-        places, rows = columns[1:] - 1, np.arange(self.rows)
-        if self.dense.flags.f_contiguous:
-            dense = picked(self.dense.T, places, rows).T
-        else:
-            dense = picked(self.dense, rows, places)
-        center = None if self.center is None else self.center[places]
-        surveyed = self.surveyed and Scan(*(line[places] for line in self.surveyed))
-        return Matrix(dense, center, self.codes, None, len(columns), (), surveyed, self.single)
 
     def shares(self, more: int = 0, results: int = 0) -> list[slice]:
         """The rows, split between threads. Each row's work is as if it had `more` cells."""

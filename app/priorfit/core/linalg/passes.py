@@ -84,9 +84,12 @@ def total_rows(
     table = np.ascontiguousarray(dense) if by_row else dense.T, by_row, matrix.origin
     coded = matrix.codes, _NO_TILES[0] if matrix.values is None else matrix.values
     point = np.concatenate([theta, [0.0]]), theta[1:end].nonzero()[0]
-    inputs = *family, *lines, *table, *coded, *point
-    height, head, single = (end + -end % 4) * with_gram, matrix.head, with_gram and matrix.single
-    levels = max(size + 1, height) * with_gram
+    curved = np.arange(end) if matrix.curved is None else matrix.curved
+    inputs = *family, *lines, *table, *coded, *point, curved[1:] - 1
+    height, single = (len(curved) + -len(curved) % 4) * with_gram, with_gram and matrix.single
+    skipped = end - len(curved)
+    count, head = size - skipped, matrix.head - skipped
+    levels = max(count + 1, height) * with_gram
 
     def total_share(share: slice) -> list[Floats]:
         work, tiles = np.zeros((ONES + 1, BLOCK)), list[Floats](_NO_TILES)
@@ -106,15 +109,17 @@ def total_rows(
         for total, part in zip(found, other, strict=True):
             total += part
     (deviance, pearson), slope, lower, diagonal = found
-    gram = None
-    if with_gram:
-        tail = _squares(diagonal[head + columns_in(middle) : size])
-        links = _links(matrix, curvatures) if middle else None
-        gram = StoredGram(np.empty((size, head)), tail, links, tuple(middle))
-        _mirror(lower, diagonal, gram.panel)
-        if single and not _suits_singles(gram.panel):
-            matrix.single = False
-            return total_rows(matrix, outcomes, theta, with_gram, curvatures)
+    if not with_gram:
+        return RowSums(float(deviance), float(pearson), slope[:-1], None)
+    _mirror(lower, diagonal, panel := np.empty((count, head)))
+    if single and not _suits_singles(panel):
+        matrix.single = False
+        return total_rows(matrix, outcomes, theta, with_gram, curvatures)
+    if skipped:
+        among, panel = panel, np.zeros((size, size))
+        panel[np.ix_(curved, curved)] = among
+    tail = _squares(diagonal[head + columns_in(middle) : count])
+    gram = StoredGram(panel, tail, _links(matrix, curvatures) if middle else None, tuple(middle))
     return RowSums(float(deviance), float(pearson), slope[:-1], gram)
 
 
@@ -193,6 +198,7 @@ def _sweep(
     values: Lines,
     theta: OutVector,
     used: Places,
+    curved: Places,
     first: int,
     last: int,
     work: OutLines,
@@ -206,7 +212,7 @@ def _sweep(
     """Returns the deviance and Pearson's sum. An empty `offset`, `curvatures` or tile is absent.
 
     `lines` is the dense table in whichever orientation is contiguous. θ is zero at the dense
-    columns that are not `used`.
+    columns that are not `used`, and only the `curved` ones are multiplied together.
     """
     deviance, pearson, end = 0.0, 0.0, 1 + len(center)
     for start in range(first, last, BLOCK):
@@ -237,11 +243,11 @@ def _sweep(
         for row in range(count if len(curvatures) else 0):
             curvatures[np.uintp(start + row)] = bends[row]
         if len(tile):
-            blocks.fill_tile(block, by_row, bends, tile)
+            blocks.fill_tile(block, by_row, curved, bends, tile)
             blocks.add_products(tile, count, panel)
             blocks.add_level_products(levels, tile[:end], bends, panel, diagonal, work[LOSS])
         if len(single_tile):
-            blocks.fill_tile(block, by_row, bends, single_tile)
+            blocks.fill_tile(block, by_row, curved, bends, single_tile)
             blocks.add_products(single_tile, count, panel)
     return deviance, pearson
 

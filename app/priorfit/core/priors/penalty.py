@@ -107,8 +107,7 @@ class Priors:
         pool: Indices,
         blocks: Sequence[Block] = (),
     ) -> None:
-        self._forms, self.statement = forms, statement
-        self.pool, self.blocks = pool, blocks
+        self.statement, self.pool, self.blocks = statement, pool, blocks
         fields = np.array([*zip(*forms, strict=True)], float).take(statement, axis=1)
         self.loc, self.lower, self.upper, self.ridge, self.lasso, self.tail_df = fields[:6]
         self.l0, self.max_nonzero, self.stated, self.per_noise = fields[6:10]
@@ -137,9 +136,6 @@ class Priors:
         # The steps of monotone curves, which only the MAP itself holds to their bounds. In tuning,
         # steps at rest would pass for smoothness. In the posterior, they would tilt a flat stretch.
         self.monotone: Mask = self.in_curve & self.bounded
-
-    def among(self, columns: Indices) -> "Priors":
-        return Priors(self._forms, self.statement[columns], self.pool[columns])
 
     def strengths(self, noise: float, variances: Floats, searched: float) -> Floats:
         """Each λ, given φ, the tuned priors' variances and the cross-validated strength."""

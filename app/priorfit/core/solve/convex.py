@@ -7,7 +7,7 @@ import numpy as np
 
 from priorfit.core.arrays import NO_INDICES, TINY, Floats, Indices
 from priorfit.core.failures import NotConverged, Unidentified
-from priorfit.core.kernels.active_set import ActiveSet, violations
+from priorfit.core.kernels.active_set import ActiveSet, fill_excess
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.precision import Precision, factorize
@@ -116,18 +116,13 @@ def minimize_convex(squares: LeastSquares, penalty: Penalty, start: Floats) -> M
         if penalty.is_smooth:
             found = found.stepped()
         else:
-            if smooth:
-                point = _descend_profiled(conditions, found.point, smooth)
-            else:
-                point = WorkingSet(conditions, found.point).descend()
-            found = Minimum(squares, penalty, point, smooth)
+            found = Minimum(squares, penalty, _choose_face(conditions, found.point, smooth), smooth)
             if attempt or len(squares.basis.coupled):
                 with suppress(Unidentified):
                     found = found.stepped()
-        if conditions.hold(found.point):
+        if not len(broken := conditions.broken(found.point)):
             return found
-    point = found.point
-    raise NotConverged(np.flatnonzero(~(conditions.violations(point) <= conditions.slack(point))))
+    raise NotConverged(broken)
 
 
 class Conditions:
@@ -148,65 +143,65 @@ class Conditions:
         lengths, sizes = self.squares.magnitudes, np.abs(point)
         return self._allowed + ROUNDING * (lengths * (sizes @ lengths) + self.penalty.ridge * sizes)
 
-    def violations(self, point: Floats) -> Floats:
-        return np.abs(violations(self.score(point), point, self.edges))
+    def excess(self, point: Floats, score: Floats, slack: Floats) -> Floats:
+        """Each coordinate's violation, over what is allowed."""
+        fill_excess(score, point, self.edges, slack, found := np.empty(len(point)))
+        return found
 
-    def hold(self, point: Floats) -> bool:
-        return bool((self.violations(point) <= self.slack(point)).all())
+    def broken(self, point: Floats) -> Indices:
+        return (~(self.excess(point, self.score(point), self.slack(point)) <= 1)).nonzero()[0]
 
 
 class WorkingSet:
     """A growing set of coordinates, while the rest stay on their corners and bounds."""
 
     def __init__(self, conditions: Conditions, start: Floats) -> None:
-        self.conditions, self.point = conditions, start.copy()
-        self._start, self._score = start, conditions.score(start)
-        self._slack = conditions.slack(start)
-        self._columns: Indices = NO_INDICES
+        self.conditions, self.point, penalty = conditions, start.copy(), conditions.penalty
+        self._score, self._slack = conditions.score(start), conditions.slack(start)
+        self._columns, self._outside = NO_INDICES, penalty.movable.copy()
         self._active = ActiveSet(min(len(start), FIRST_ROOM))
-        penalty = conditions.penalty
-        self._outside, self._arrived = penalty.movable.copy(), False
         few = len(start) <= ALL_COORDINATES
-        self._admit(np.flatnonzero(self._outside if few else penalty.face(start)))
+        self._admit((self._outside if few else penalty.face(start)).nonzero()[0])
+        self._is_whole = few
 
-    def descend(self) -> Floats:
-        """Go to the minimum under the conditions' present edges."""
-        new = self._violators()
+    def descend(self) -> bool:
+        """Go to the minimum under the conditions' present edges, and say if that surely came."""
+        conditions, point = self.conditions, self.point
+        if not self._is_whole:
+            self._admit_violators(conditions.excess(point, self._score, self._slack))
         while True:
-            self._admit(new)
-            edges = self.conditions.edges.take(self._columns, axis=1)
-            self._arrived = self._active.run(edges, self._slack[self._columns] / 2)
-            self.point[self._columns] = self._active.point
-            if not len(new := self._violators()):
-                return self.point.copy()
+            edges = conditions.edges.take(self._columns, axis=1)
+            arrived = self._active.run(edges, self._slack[self._columns] / 2)
+            point[self._columns] = self._active.point
+            if self._is_whole:
+                return arrived
+            self._score = conditions.score(point)
+            excess = conditions.excess(point, self._score, self._slack)
+            if not self._admit_violators(excess):
+                return bool(excess.max() <= 1)
 
-    def is_optimal(self) -> bool:
-        return (self._arrived and not self._outside.any()) or self.conditions.hold(self.point)
-
-    def _violators(self) -> Indices:
+    def _admit_violators(self, excess: Floats) -> int:
         """The other coordinates that want to move or, if many, the worst of them."""
-        if not self._outside.any():
-            return NO_INDICES
-        excess = self.conditions.violations(self.point) / self._slack
-        found = np.flatnonzero((excess > 1) & self._outside)
-        room = max(MOST_ADMITTED, len(self._columns) // 5)
-        return found if len(found) <= room else found[np.argpartition(-excess[found], room)[:room]]
+        new = np.flatnonzero((excess > 1) & self._outside)
+        if len(new) > (room := max(MOST_ADMITTED, len(self._columns) // 5)):
+            new = np.sort(new[np.argpartition(-excess[new], room)[:room]])
+        if len(new):
+            self._admit(new)
+        return len(new)
 
     def _admit(self, new: Indices) -> None:
-        if not len(new):
-            return
-        gram, ridge = self.conditions.squares.gram, self.conditions.penalty.ridge
-        known, self._columns = self._columns, np.concatenate([self._columns, new])
+        known, self._columns = len(self._columns), np.concatenate([self._columns, new])
         self._outside[new] = False
-        strip = gram.crossed(new, self._columns)
-        strip.flat[len(known) :: len(self._columns) + 1] += ridge[new]
-        moves = self._active.point - self._start[known]
-        score = self._score[new] - strip[:, : len(known)] @ moves
-        self._active.extend(strip, score, self._start[new])
+        strip = self.conditions.squares.gram.crossed(new, self._columns)
+        strip.flat[known :: len(self._columns) + 1] += self.conditions.penalty.ridge[new]
+        self._active.extend(strip, self._score[new], self.point[new])
 
 
-def _descend_profiled(conditions: Conditions, start: Floats, smooth: Precision) -> Floats:
-    """The minimum over the few coordinates with corners, once the `smooth` ones are solved for."""
+def _choose_face(conditions: Conditions, start: Floats, smooth: Precision | None) -> Floats:
+    """The minimum, for which any `smooth` coordinates are first solved in terms of the others."""
+    if not smooth:
+        (working := WorkingSet(conditions, start)).descend()
+        return working.point
     kinked, score = np.flatnonzero(conditions.penalty.kinked), conditions.score(start)
     cross = conditions.squares.gram.crossed(kinked, np.arange(len(start)))
     responses, step = smooth.solve(cross.T), smooth.solve(score)

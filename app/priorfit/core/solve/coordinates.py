@@ -30,11 +30,6 @@ class Structure:
     dense: int  # how many columns, after the ones, are not categorical
     extents: Floats  # each column's largest magnitude
 
-    def among(self, columns: Indices) -> "Structure":
-        """For some of a matrix's columns, where all are dense and none is coupled."""
-        bases = self.to_user.among(columns), self.from_user.among(columns)
-        return Structure(*bases, [], len(columns) - 1, self.extents[columns])
-
 
 @dataclass(frozen=True)
 class Coordinates:

@@ -33,8 +33,9 @@ def for_point(problem: Problem) -> Problem:
     if problem.given or not (isinstance(rows, Observations) and rows.curvature_cost):
         return problem
     screened = _is_tall(rows) and _may_be_sparse(problem, rows)
-    # Only least squares takes its answer from the curvature, and not from the slope.
-    return replace(problem, rows=rows if rows.is_linear else _rough(rows), screened=screened)
+    if not rows.is_linear:  # Its answer is where the slope vanishes, whatever the curvature.
+        problem = replace(problem, rows=_rough(rows))
+    return replace(problem, screened=True) if screened else problem
 
 
 def first_position(problem: Problem, goal: Goal, fit_from: Fitter) -> Position:
@@ -116,28 +117,27 @@ def _from_columns_in_play(
     rough = fit_from(problem, replace(goal, leeway=SAMPLE_LEEWAY), at)
     at, penalty, theta = rough.position, rough.solution.penalty, rough.theta
     playing = _in_play(at.squares, penalty, rough.point, WITHIN_REACH)
+    diagonal = at.squares.quadratic.gram.diagonal
     for _ in range(MOST_NARROWINGS):
         if playing.mean() > MOST_IN_PLAY:
             break
-        narrow = _narrowed(problem, rows, columns := np.flatnonzero(playing))
-        fit = fit_from(narrow, goal, position_at(narrow, theta[columns]))
-        theta[columns] = fit.theta
+        narrow = position_at(problem, theta, rows=_narrowed(rows, np.flatnonzero(playing)))
+        fit = fit_from(problem, replace(goal, dropped=~playing), narrow)
+        theta, last = fit.theta, fit.position.squares.quadratic
         if not problem.screened:
             return position_at(problem, theta)
-        square = np.diag(at.squares.quadratic.gram.diagonal)
-        square[np.ix_(columns, columns)] = fit.position.squares.quadratic.gram.stored().square()
-        at = position_at(problem, theta, StoredGram(square))
-        if not (_in_play(at.squares, penalty, at.point, 1) & ~playing).any():
+        gram = StoredGram(last.gram.stored().panel + np.diag(diagonal * ~playing))
+        last = rows.expand(theta, gram) if rows.is_linear else replace(last, gram=gram)
+        point = fit.point if rows.is_linear else fit.position.point
+        at = Position(rows, LeastSquares(last, at.squares.basis), point, exact=False)
+        if not (_in_play(at.squares, penalty, fit.point, 1) & ~playing).any():
             return replace(at, exact=True)
-        playing |= _in_play(at.squares, penalty, at.point, WITHIN_REACH)
+        playing |= _in_play(at.squares, penalty, fit.point, WITHIN_REACH)
     return at
 
 
-def _narrowed(problem: Problem, rows: Observations, columns: Indices) -> Problem:
-    """With only these of its plain columns, which start with the ones."""
-    rows = replace(rows, matrix=rows.matrix.among(columns))
-    structure, priors = problem.structure.among(columns), problem.priors.among(columns)
-    return Problem(rows, structure, priors, problem.noise, lenient=problem.lenient)
+def _narrowed(rows: Observations, columns: Indices) -> Observations:
+    return replace(rows, matrix=replace(rows.matrix, curved=columns))
 
 
 def position_at(

@@ -71,9 +71,10 @@ def _lasso_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
         if not working or at.squares is not working.conditions.squares:
             working = WorkingSet(Conditions(at.squares, penalty), at.point)
         working.conditions.edges[1] = penalty.lasso / 2
-        minimum = Minimum(at.squares, penalty, working.descend())
-        if not working.is_optimal():
-            minimum = minimize_convex(at.squares, penalty, minimum.point)
+        if working.descend() or not len(working.conditions.broken(working.point)):
+            minimum = Minimum(at.squares, penalty, working.point.copy())
+        else:
+            minimum = minimize_convex(at.squares, penalty, working.point)
             working = WorkingSet(working.conditions, minimum.point)
         return Solution(problem, minimum, penalty, priors.stated, UNTUNED, problem.noise)
 
