@@ -120,3 +120,14 @@ def test_no_acceptable_type_is_refused():
     with pytest.raises(PriorfitError) as refused:
         negotiate("text/html, application/json;q=0")
     assert refused.value.status == 406
+
+
+def test_a_lone_cell_is_read_as_each_model_reads_it(http):
+    data = {"day": ["2024-01-01", "2024-02-01", "2024-03-01", "2024-04-01"], "y": [0, 31, 60, 91]}
+    models = {
+        order: http.post("/fit", json={"data": data, "date_order": order, "prior": "flat"}).json()
+        for order in ("dmy", "mdy")
+    }
+    for order, days in [("dmy", 61), ("mdy", 33)] * 2:
+        reply = http.get(f"/models/{models[order]['id']}/predict?day=02/03/2024").json()
+        assert reply["prediction"] == pytest.approx([days])

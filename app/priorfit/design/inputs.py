@@ -136,7 +136,8 @@ class Inputs:
         for name in columns:
             self.table.numbers(name)  # names any infinite cell
         gaps = {name: np.isnan(values) for name, values in (columns | dict(self.extras)).items()}
-        gaps |= {name: labels.codes < 0 for name, labels in self.labels.items()}
+        for name, (levels, codes) in self.labels.items():
+            gaps |= {name: codes < 0} if len(levels) < self.rows else {}  # or each row has one
         return {name: gap for name, gap in gaps.items() if np.count_nonzero(gap)}
 
     def complete(self, drop: bool) -> "Inputs":

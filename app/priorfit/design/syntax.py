@@ -46,7 +46,7 @@ class Variable(NamedTuple):
     @property
     def column(self) -> str:
         """The first that it reads."""
-        return self.columns[0]
+        return self.columns[0] if self.operands else self.head
 
     @property
     def log(self) -> bool:

@@ -25,6 +25,9 @@ class Conventions:
     versions: tuple[str, ...] = ()  # the columns in which 1.1 and 1.10 are two labels
     width: int | None = None  # how many of the columns x0, x1, .. there were
 
+    def __hash__(self) -> int:
+        return hash((*self.times, *self.labels))
+
     def told(self, date_order: Order | None, missing_values: list[str | float] | None) -> Self:
         """With a request's options. Its markers add to the others, and its order overrules."""
         if not (date_order or missing_values):

@@ -61,6 +61,7 @@ class Interpretation:
         values = self._read_numbers() if values is None else values
         return without_markers(values, self._conventions)
 
+    @cached_property
     def labels(self) -> Labels:
         conventions = self._conventions
         self.found_labels = conventions.labels.get(self._name)

@@ -1,6 +1,7 @@
 """Tables from Python objects: dicts, records, NumPy arrays and data frames."""
 
 import datetime
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from decimal import Decimal
@@ -11,18 +12,21 @@ from types import NoneType
 from typing import Any
 from uuid import UUID
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from priorfit.errors import InvalidInput, bad_option
 from priorfit.limits import Limits
 from priorfit.tables.columns import Column, Floats, Numbers, Strings, Unusable
+from priorfit.tables.conventions import Conventions
+from priorfit.tables.interpretation import Interpretation
 from priorfit.tables.names import telling
-from priorfit.tables.spelling import PLAIN
 from priorfit.tables.table import UNNAMED_INDEX, Table, by_name, check_size, common_length, refusal
 
 EXACT_INTEGERS = 2.0**53
-_FEW_ROWS = 16
+_FEW_ROWS, _SMALL_CELL_BYTES = 16, 200
+_NUMBERS = list[float]
 _SCALARS = (str, float, int, Real, Decimal, np.bool_, np.datetime64, datetime.date, datetime.time)
 _DATES = (datetime.date, datetime.datetime)
 _SHAPES = 'Send columns, {"a": [1, 2], "y": [3, 4]}, or rows, [{"a": 1, "y": 3}, ..].'
@@ -61,11 +65,22 @@ class ShortTable(Table):
     def _block(self, names: Sequence[str]) -> Floats | None:
         try:
             cells = [*chain.from_iterable(map(self._sources.__getitem__, names))]
-            if {float, int}.issuperset(map(type, cells)) or all(map(PLAIN.fullmatch, cells)):
-                return np.fromiter(map(float, cells), float).reshape(len(names), self.rows).T
-        except (KeyError, TypeError, ValueError, OverflowError):
-            pass
-        return None
+            numbers = msgspec.convert(cells, _NUMBERS, strict=False)
+            return np.array(numbers).reshape(len(names), self.rows).T
+        except (KeyError, TypeError, ValueError):
+            return None
+
+    def _interpret(self, name: str) -> Interpretation:
+        match self._sources.get(name):
+            case [int() as cell] | [str() as cell] if sys.getsizeof(cell) < _SMALL_CELL_BYTES:
+                return _lone_cell(cell, self._open, name, self.conventions)
+        return super()._interpret(name)
+
+
+@lru_cache(maxsize=2048, typed=True)
+def _lone_cell(cell: Any, open_column: Any, name: str, conventions: Conventions) -> Interpretation:
+    """Labels and dates recur from one prediction to the next, and take as long as all the rest."""
+    return Interpretation(open_column([cell]), name, conventions)
 
 
 @lru_cache(maxsize=4)

@@ -182,7 +182,7 @@ class Table:
 
     def labels(self, name: str) -> Labels:
         """The column as categories, whatever it holds."""
-        return self._ask(name, Interpretation.labels)
+        return self._ask(name, lambda read: read.labels)
 
     def cells(self, name: str) -> Any:
         """The column as it came, for a writer to pass on."""
@@ -226,10 +226,12 @@ class Table:
         is_time = name in self.conventions.times
         return self.times(name).instant if is_time else self._ask(name, Interpretation.numbers)
 
+    def _interpret(self, name: str) -> Interpretation:
+        return Interpretation(self.column(name), name, self.conventions)
+
     def _ask(self, name: str, question: Callable[[Interpretation], T]) -> T:
         if (read := self._interpreted.get(name)) is None:
-            read = Interpretation(self.column(name), name, self.conventions)
-            self._interpreted[name] = read
+            read = self._interpreted[name] = self._interpret(name)
         try:
             return question(read)
         except BadCells as bad:
