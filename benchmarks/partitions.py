@@ -7,6 +7,7 @@ of temporary files.
 import argparse
 import pickle
 import time
+import timeit
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -71,9 +72,8 @@ class WeighedParts(Parts):
         def weighed(number, table):
             result = work(number, table)
             if number == 1:
-                print_row(
-                    type(result).__name__, len(cloudpickle.dumps(work)), len(pickle.dumps(result))
-                )
+                kind = "Sums" if isinstance(result, list) else "Digest"
+                print_row(kind, len(cloudpickle.dumps(work)), len(pickle.dumps(result)))
             return result
 
         return super().total(weighed, add)
@@ -93,9 +93,8 @@ def bytes_moved() -> None:
         fit_parts(parts, FitOptions(**options("binomial", 20)))
 
 
-def seconds_of(job):
-    began = time.perf_counter()
-    return job(), time.perf_counter() - began
+def best_seconds(job) -> str:
+    return f"{min(timeit.repeat(job, number=1, repeat=3)):.2f}"
 
 
 def beside_dask_glm(parts: int = 8, rows: int = 500_000, columns: int = 20) -> None:
@@ -117,21 +116,14 @@ def beside_dask_glm(parts: int = 8, rows: int = 500_000, columns: int = 20) -> N
             wait([X, y])
             ours = partial(priorfit.fit, frame, prior="flat", **options(family, columns))
             for _ in range(CORES + 1):  # Any worker may lead the fit, and each compiles once.
-                ours()
-            model, seconds = seconds_of(ours)
-            exact = pd.DataFrame(model.to_dict()["coefficients"]).T
+                exact = pd.DataFrame(ours().to_dict()["coefficients"]).T
             estimates, sds = (np.roll(exact[key].to_numpy(float), -1) for key in ("estimate", "sd"))
-            print_row(family, "priorfit", f"{seconds:.2f}", "")
-            for solver in algorithms.newton, algorithms.lbfgs:
-                for steps in 1, 2, 3, 4, 6, 9, 14, 20, 30, 50:  # the fewest that are enough
-                    found, seconds = seconds_of(
-                        partial(solver, X, y, family=theirs, max_iter=steps, tol=1e-12)
-                    )
-                    if (error := np.abs((found - estimates) / sds).max()) < ACCURACY:
-                        break
-                print_row(
-                    family, f"{solver.__name__}, max_iter={steps}", f"{seconds:.2f}", f"{error:.2g}"
-                )
+            print_row(family, "priorfit", best_seconds(ours), "")
+            for steps in range(10):  # the fewest that are enough; its L-BFGS is slower
+                peer = partial(algorithms.newton, X, y, family=theirs, max_iter=steps, tol=1e-12)
+                if (error := np.abs((peer() - estimates) / sds).max()) < ACCURACY:
+                    break
+            print_row(family, f"newton, max_iter={steps}", best_seconds(peer), f"{error:.2g}")
 
 
 if __name__ == "__main__":

@@ -50,7 +50,11 @@ def fit_parts(source: Parts, options: FitOptions) -> Model:
         if hasattr(cluster, "scheduler_info"):
             # As a closure, the parts are not taken for inputs that this one task needs.
             job = partial(_lead, Parts(*source[:3]), options)
-            return load_model(cluster.submit(lambda: job(), pure=False).result(), NO_LIMITS)
+            export = cluster.submit(lambda: job(), pure=False)
+            try:
+                return load_model(export.result(), NO_LIMITS)
+            finally:
+                export.release()
     return _fit(source, options)
 
 
