@@ -1,7 +1,7 @@
 """Columns held by Arrow, whose plain numbers and ISO times are converted in bulk."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -60,18 +60,28 @@ class ArrowText(Column):
         return list(entries.filter(_matches(entries, "|".join(stems))).to_pylist())
 
     def plain(self) -> Floats | None:
-        return None if self._numbers is None else np.asarray(self._by_row(self._numbers))
+        if self._numbers is None or self._stored is self.values:
+            return self._numbers
+        return np.asarray(self._by_row(pa.array(self._numbers)))
 
     def may_be_codes(self) -> bool:
-        numbers = np.asarray(self._numbers)
-        if (np.modf(numbers[:_FEW_CELLS])[0] > 0).any():
+        if (numbers := self._numbers) is None or (np.modf(numbers[:_FEW_CELLS])[0] > 0).any():
             return False
-        lengths = np.asarray(pc.binary_length(self._stored).fill_null(0))
+        lengths = pc.binary_length(self._stored)
+        lengths = np.asarray(lengths.fill_null(0) if lengths.null_count else lengths)
         padded = (numbers >= 1) & (numbers < _LEAST_OF_LENGTH.take(lengths, mode="clip"))
         return bool(padded.any()) and _any_match(self._stored.filter(padded), r"^\s*0")
 
     def times(self) -> Times | None:
-        return self._times
+        """Long columns in ISO 8601, with no zone or all in UTC."""
+        if len(cells := self._stored) <= _FEW_CELLS or self._starts_with_a_word:
+            return None
+        if pc.all(pc.match_substring_regex(cells[:_FEW_CELLS], _ISO_DAY)).as_py():
+            kind = pa.timestamp("us", "UTC" if pc.all(pc.ends_with(cells, "Z")).as_py() else None)
+            with suppress(pa.ArrowInvalid):
+                cells[:_FEW_CELLS].cast(kind)
+                return ArrowTimes(self._by_row(cells.cast(kind))).times()
+        return None
 
     @cached_property
     def _stored(self) -> pa.ChunkedArray:
@@ -91,28 +101,17 @@ class ArrowText(Column):
         return bool(self._stored and _WORD.match(self._stored[0].as_py() or ""))
 
     @cached_property
-    def _times(self) -> Times | None:
-        """Long columns in ISO 8601, with no zone or all in UTC."""
-        if len(cells := self._stored) <= _FEW_CELLS or self._starts_with_a_word:
-            return None
-        if pc.all(pc.match_substring_regex(cells[:_FEW_CELLS], _ISO_DAY)).as_py():
-            kind = pa.timestamp("us", "UTC" if pc.all(pc.ends_with(cells, "Z")).as_py() else None)
-            with suppress(pa.ArrowInvalid):
-                cells[:_FEW_CELLS].cast(kind)
-                return ArrowTimes(self._by_row(cells.cast(kind))).times()
-        return None
-
-    @cached_property
-    def _numbers(self) -> pa.Array | None:
+    def _numbers(self) -> Floats | None:
         if self.categorical or self._starts_with_a_word:
             return None
         if self.mark != "." and _any_match(self._stored, _MAY_GROUP):
             return None
-        for prepare in pa.chunked_array, self._tidy:
+        attempts: list[Callable[[Any], Any]] = [lambda cells: cells, self._tidy]
+        for prepare in attempts:
             with suppress(pa.ArrowInvalid):
                 # A cast pays for every cell that fails, so the first rows are tried alone.
                 prepare(self._stored[:_FEW_CELLS]).cast(pa.float64())
-                return prepare(self._stored).cast(pa.float64()).combine_chunks()
+                return np.asarray(prepare(self._stored).cast(pa.float64()))
         return None
 
     def _tidy(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -40,7 +40,7 @@ class Interpretation:
 
     def kind(self) -> Kind:
         is_plain = self.column.plain() is not None
-        if not is_plain and (self.column.times() is not None or self._holds_dates):
+        if not is_plain and (self._bulk_times is not None or self._holds_dates):
             return "date"
         is_numeric = is_plain or not self._words
         if is_numeric and self._holds_dates_as_digits():
@@ -83,7 +83,7 @@ class Interpretation:
 
     def times(self) -> dates.Times:
         if self.found_times is None:
-            times, zone = self.column.times(), self._conventions.zones.get(self._name)
+            times, zone = self._bulk_times, self._conventions.zones.get(self._name)
             if times is None or (times.zone is None and zone not in (None, dates.UTC)):
                 times = self._read_times(zone)
             elif self._conventions.missing_values:
@@ -101,6 +101,10 @@ class Interpretation:
 
     def _by_row(self, by_cell: ArrayLike) -> NDArray[Any]:
         return np.asarray(by_cell).take(self._spellings.codes)
+
+    @cached_property
+    def _bulk_times(self) -> dates.Times | None:
+        return self.column.times()
 
     @cached_property
     def _spellings(self) -> Spellings:
