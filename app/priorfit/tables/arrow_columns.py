@@ -227,11 +227,17 @@ def joined_columns(columns: Sequence[Column], labelled: bool = False) -> Column:
 
 def _may_hold(cells: pa.ChunkedArray, stems: Sequence[str]) -> bool:
     """The strings are searched as one text, and not at all if they lack a letter of each stem."""
-    # A slice shares its whole's bytes, and a copy has just its own.
-    data = b"".join(pa.concat_arrays([chunk]).buffers()[2] for chunk in cells.chunks)
+    data = b"".join(map(_bytes, filter(len, cells.chunks)))
     occurs = cache(lambda letter: letter.encode()[0] in data or letter.upper().encode()[0] in data)
     possible = [stem for stem in stems if all(map(occurs, stem))]
     return bool(possible) and _any_match(pa.array([data], pa.large_string()), "|".join(possible))
+
+
+def _bytes(cells: pa.Array) -> memoryview:
+    _, offsets, data = cells.buffers()
+    kind, end = "i4" if cells.type == pa.string() else "i8", cells.offset + len(cells)
+    first, last = np.frombuffer(offsets, kind, end + 1)[[cells.offset, end]]
+    return memoryview(data or b"")[first:last]
 
 
 def _any_match(cells: pa.ChunkedArray, pattern: str) -> bool:

@@ -1,6 +1,5 @@
 """Text whose cells are set apart by commas, tabs, spaces or the like, as people save it."""
 
-import codecs
 import csv
 import io
 import re
@@ -203,9 +202,8 @@ def _regularised(data: bytes, dialect: Dialect) -> tuple[bytes, Indices]:
     separator, width = dialect.separator, len(dialect.names)
     if separator != " ":
         data = re.sub(rb'" ++(?=%b|[\r\n]|\Z)' % re.escape(separator.encode()), b'"', data)
-    out, lines, number, line = io.BytesIO(), [], 0, 0
-    writer = csv.writer(codecs.getwriter("utf-8")(out), delimiter=separator)
-    text = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
+    text, out = (io.TextIOWrapper(io.BytesIO(each), "utf-8", newline="") for each in (data, b""))
+    writer, lines, number, line = csv.writer(out, delimiter=separator), [], 0, 0
     try:
         for line, _, row in records(text, separator, not dialect.from_workbook, strict=True):
             if line <= dialect.header_line or row is None:
@@ -222,7 +220,7 @@ def _regularised(data: bytes, dialect: Dialect) -> tuple[bytes, Indices]:
             'or a cell of over 128 kB. Put quotes around whole cells, and write a quote as "".'
         )
         raise refusal("bad_file", detail, row=max(line + 1 - dialect.header_line, 0)) from None
-    return out.getvalue(), np.array(lines, np.intp)
+    return out.detach().getvalue(), np.array(lines, np.intp)
 
 
 def _ragged(dialect: Dialect, number: int, line: int, row: Row) -> InvalidInput:
