@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose
 import priorfit
 from priorfit.errors import InvalidInput
 from priorfit.model.export import _checksum
-from priorfit.model.export.arrays import decode_array, encode_array
+from priorfit.model.export.schema import decode_array, encode_array
 from tests.support.fits import columns, correlated, draw, field, fit, rows_of
 
 FAMILIES = ["binomial", "poisson", "negative_binomial", "gamma", "tweedie", "student_t"]

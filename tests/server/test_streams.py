@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from websockets.exceptions import ConnectionClosedError
 from websockets.sync.client import connect
 
-from priorfit.server.routes.streams import MAX_UNSTORED_EVENTS, NDJSON
+from priorfit.server.routes.flips import MAX_UNSTORED_EVENTS, NDJSON
 from tests.support.service import wait_until
 
 

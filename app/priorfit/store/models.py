@@ -12,14 +12,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from priorfit.errors import (
-    Conflict,
-    InvalidInput,
-    NotFound,
-    PreconditionFailed,
-    PriorfitError,
-    Unavailable,
-)
+from priorfit import errors
 from priorfit.limits import NO_LIMITS
 from priorfit.model.export import unpack_model
 from priorfit.model.state import Model
@@ -126,7 +119,9 @@ class Models:
             _check(expected, head and head.tag)
             if head and not replace:
                 mend = "Choose another ID, or set `replace` to true."
-                raise Conflict("id_taken", f"A model with the ID {model_id!r} exists. {mend}")
+                raise errors.Conflict(
+                    "id_taken", f"A model with the ID {model_id!r} exists. {mend}"
+                )
 
         return await self._save(model_id, model, body, check, claim)
 
@@ -164,7 +159,7 @@ class Models:
                 except WriteConflict:
                     await turn.wait()
         detail = "Other writes kept replacing the model while this update was computed. Try again."
-        raise Unavailable("model_busy", detail)
+        raise errors.Unavailable("model_busy", detail)
 
     async def rollback(
         self, model_id: str, version: int, *, claim: Claim | None = None, expected: Expected = None
@@ -297,8 +292,8 @@ class Models:
 def _parse(parts: list[bytes]) -> Model:
     try:  # A model that was accepted stays readable when the limits are lowered.
         return unpack_model(b"".join(parts), NO_LIMITS)
-    except InvalidInput:
-        raise PriorfitError(
+    except errors.InvalidInput:
+        raise errors.PriorfitError(
             "stored_model_unreadable",
             "The stored model is damaged, or was written by a newer release. "
             "Restore it, or fit it again with `replace`.",
@@ -331,13 +326,13 @@ def _log_change(connection: SqlConnection, model_id: str) -> int:
 def _check(expected: Expected, tag: str | None) -> None:
     if expected is not None and not (tag and (tag in expected or "*" in expected)):
         detail = "If-Match is not the ETag of the model's latest version. Read the model again."
-        raise PreconditionFailed("stale_etag", detail)
+        raise errors.PreconditionFailed("stale_etag", detail)
 
 
-def _unknown_version(version: int) -> NotFound:
+def _unknown_version(version: int) -> errors.NotFound:
     detail = f"No model of this ID keeps a version {version}. See GET /models/{{id}}/versions."
-    return NotFound("not_found", detail)
+    return errors.NotFound("not_found", detail)
 
 
-def _unknown_model() -> NotFound:
-    return NotFound("not_found", "No model has this ID. GET /models lists those there are.")
+def _unknown_model() -> errors.NotFound:
+    return errors.NotFound("not_found", "No model has this ID. GET /models lists those there are.")

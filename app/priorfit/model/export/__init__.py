@@ -17,10 +17,15 @@ from scipy import sparse
 from priorfit.core.priors.stated import AnyPrior, BasePrior
 from priorfit.errors import InvalidInput, TooLarge
 from priorfit.limits import DEFAULT_LIMITS, Limits
-from priorfit.model.export.arrays import decode_array, decode_sparse, encode_array, encode_sparse
 from priorfit.model.export.migrations import MIGRATIONS
 from priorfit.model.export.records import from_record, to_record
-from priorfit.model.export.schema import ModelRecord
+from priorfit.model.export.schema import (
+    ModelRecord,
+    decode_array,
+    decode_sparse,
+    encode_array,
+    encode_sparse,
+)
 from priorfit.model.state import Model
 from priorfit.schemas.base import Schema
 from priorfit.schemas.model import ModelReply

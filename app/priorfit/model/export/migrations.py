@@ -8,7 +8,7 @@ import numpy as np
 
 from priorfit.design.syntax import quote
 from priorfit.design.terms.cells import Cells
-from priorfit.model.export.arrays import decode_array, encode_array
+from priorfit.model.export.schema import decode_array, encode_array
 
 Content = dict[str, Any]
 

@@ -1,8 +1,8 @@
-"""Take in a request's options and body, without parsing its table or holding much in memory."""
+"""Take in a request's body, whole or by lines, without holding much of it in memory."""
 
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Collection
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager
 from tempfile import SpooledTemporaryFile
 
 from starlette.datastructures import UploadFile
@@ -13,8 +13,7 @@ from priorfit.errors import InvalidInput, TooLarge, UnsupportedMedia, bad_option
 from priorfit.server.http.idempotency import while_wanted
 from priorfit.server.http.problems import refusal
 from priorfit.server.http.routing import media_type, query_pairs
-from priorfit.server.workers.formats import JSON
-from priorfit.server.workers.messages import IN_MEMORY_BYTES, Upload, no_disk_space
+from priorfit.server.workers.messages import IN_MEMORY_BYTES, JSON, Upload, no_disk_space
 from priorfit.server.workers.pool import JobQueue
 from priorfit.tables.read import TABLE_MEDIA_TYPES
 from priorfit.tables.read.json_chunks import MAX_VALUE_BYTES
@@ -27,9 +26,12 @@ ARRIVED = "priorfit.arrived"
 # A body that brings less than this in PRIORFIT_STALL_SECONDS has stalled.
 _LEAST_PROGRESS_BYTES = 1024
 _MAX_PARTS = 32
+CHUNKS_AHEAD = 8
+# Enough to spread a commit's cost, and few enough not to hold up other requests.
+BATCH_LINES = 20_000
 
 
-async def body_chunks(request: Request, limit: int) -> AsyncGenerator[bytes]:
+async def _chunks(request: Request, limit: int) -> AsyncGenerator[bytes]:
     """The body as it arrives, refused once it stalls or is known to pass `limit` bytes."""
     _check_size(int(request.headers.get("content-length", 0)), limit)
     seconds, now = request.app.state.settings.stall_seconds, asyncio.get_running_loop().time
@@ -59,7 +61,7 @@ async def read_body(request: Request, limit: int) -> bytes:
         body: bytes = message["body"]
         _check_size(len(body), limit)
         return body
-    return b"".join([chunk async for chunk in body_chunks(request, limit)])
+    return b"".join([chunk async for chunk in _chunks(request, limit)])
 
 
 def _check_size(size: int, limit: int) -> None:
@@ -83,12 +85,15 @@ async def spooled(
     request: Request, queue: JobQueue, accepted: Collection[str], limit: int
 ) -> AsyncIterator[Upload]:
     """The upload and its place. Its file, if it needs one, has no name, so none is left behind."""
-    kind = media_type(request)
-    _check_type(kind, accepted)
-    gzipped = _is_gzipped(request, kind)
-    query = query_pairs(request)
+    if (kind := media_type(request)) not in accepted:
+        detail = (
+            f"Set the Content-Type header to one of {', '.join(accepted)}. "
+            "With curl: -H 'content-type: application/json', or -F data=@FILE."
+        )
+        raise UnsupportedMedia("unsupported_media_type", detail)
+    gzipped, query = _is_gzipped(request, kind), query_pairs(request)
     async with AsyncExitStack() as held:
-        chunks = _gathered(body_chunks(request, limit), queue, held)
+        chunks = _gathered(_chunks(request, limit), queue, held)
         try:
             with queue.arriving():
                 if kind == FORM:
@@ -100,15 +105,6 @@ async def spooled(
             raise no_disk_space() from None
         with queue.admit():
             yield upload
-
-
-def _check_type(kind: str, accepted: Collection[str]) -> None:
-    if kind not in accepted:
-        raise UnsupportedMedia(
-            "unsupported_media_type",
-            f"Set the Content-Type header to one of {', '.join(accepted)}. "
-            "With curl: -H 'content-type: application/json', or -F data=@FILE.",
-        )
 
 
 def _is_gzipped(request: Request, kind: str) -> bool:
@@ -167,10 +163,8 @@ async def _spool_form(
             detail = "Send one file in the form's field `data`. With curl: -F data=@FILE."
             raise bad_option("bad_form", "/data", detail)
     others = [(name, part) for name, part in form.multi_items() if name != "data"]
-    if (
-        sum(len(part) if isinstance(part, str) else part.size or 0 for _, part in others)
-        > MAX_VALUE_BYTES
-    ):
+    sizes = (len(part) if isinstance(part, str) else part.size or 0 for _, part in others)
+    if sum(sizes) > MAX_VALUE_BYTES:
         raise _too_large()
     return content, [(name, await _text(part)) for name, part in others]
 
@@ -191,3 +185,56 @@ def _too_large() -> TooLarge:
         "Only a file in the field `data` may be larger."
     )
     return TooLarge("value_too_large", detail)
+
+
+async def line_batches(chunks: AsyncIterator[bytes], limit: int) -> AsyncGenerator[list[bytes]]:
+    """Whole lines of at most `limit` bytes. The last needs no end, unless the body is cut short."""
+    unfinished = b""
+    given = 0
+    async with aclosing(_read_ahead(chunks)) as texts:
+        async for text in texts:
+            lines = (unfinished + text).split(b"\n")
+            if max(map(len, lines)) > limit:
+                short = next(at for at, line in enumerate(lines) if len(line) > limit)
+                yield lines[:short]
+                line, mend = given + short + 1, "Write one observation a line."
+                detail = f"Line {line} is longer than {limit:,} bytes. {mend}"
+                raise TooLarge("line_too_long", detail, line=line)
+            unfinished = lines.pop()
+            given += len(lines)
+            yield lines
+    if unfinished:
+        yield [unfinished]
+
+
+async def _read_ahead(chunks: AsyncIterator[bytes]) -> AsyncGenerator[bytes]:
+    """Each time, what has arrived while the caller was busy."""
+    arrived: asyncio.Queue[bytes | Exception | None] = asyncio.Queue(CHUNKS_AHEAD)
+    reader = asyncio.create_task(_fill(arrived, chunks))
+    batch: list[bytes] = []
+    lines = 0
+    try:
+        while isinstance(chunk := await arrived.get(), bytes):
+            batch.append(chunk)
+            lines += chunk.count(b"\n")
+            if arrived.empty() or lines >= BATCH_LINES:
+                yield b"".join(batch)
+                batch, lines = [], 0
+        yield b"".join(batch)
+        if chunk:
+            raise chunk
+    finally:
+        reader.cancel()
+
+
+async def _fill(
+    arrived: asyncio.Queue[bytes | Exception | None], chunks: AsyncIterator[bytes]
+) -> None:
+    """Queue the chunks, and then the error that ended them or None."""
+    try:
+        async for chunk in chunks:
+            await arrived.put(chunk)
+    except Exception as error:
+        await arrived.put(error)
+    else:
+        await arrived.put(None)

@@ -81,9 +81,15 @@ def route_path(scope: Scope) -> str:
     return path or "/"
 
 
+def header(request: Request, name: bytes) -> str:
+    """Empty if it is absent, for which Starlette's own would raise and catch an error."""
+    value: bytes = dict(request.scope["headers"]).get(name, b"")
+    return value.decode("latin-1")
+
+
 def media_type(request: Request) -> str:
     """The content type without its parameters; empty if there is none."""
-    return request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    return header(request, b"content-type").partition(";")[0].strip().lower()
 
 
 def query_pairs(connection: HTTPConnection) -> list[tuple[str, str]]:

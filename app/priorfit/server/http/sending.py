@@ -11,8 +11,8 @@ from starlette.responses import Response, StreamingResponse
 
 from priorfit.server.http.problems import refusal
 from priorfit.server.http.routing import state_of
-from priorfit.server.workers.formats import JSON, REPLY_TYPES, encode_json, read_on
-from priorfit.server.workers.messages import EncodedReply, Upload
+from priorfit.server.workers.formats import REPLY_TYPES, encode_json, read_on
+from priorfit.server.workers.messages import JSON, EncodedReply, Upload
 
 
 def response_of(request: Request, reply: EncodedReply, media_type: str) -> Response:

@@ -8,13 +8,13 @@ from priorfit.model.ask.predictions import predict
 from priorfit.model.ask.questions import QUESTIONS
 from priorfit.model.state import Model
 from priorfit.server.http.receiving import TABLE_BODIES, read_body, received
-from priorfit.server.http.routing import PlainRoute, media_type, query_pairs, state_of
+from priorfit.server.http.routing import PlainRoute, header, media_type, query_pairs, state_of
 from priorfit.server.http.sending import negotiate, response_of
 from priorfit.server.routes import reference
 from priorfit.server.routes.models import model_of
 from priorfit.server.workers import jobs
-from priorfit.server.workers.formats import JSON, encode_json
-from priorfit.server.workers.messages import Upload
+from priorfit.server.workers.formats import encode_json
+from priorfit.server.workers.messages import JSON, Upload
 
 # Within these, the work takes about as long as handing it to a worker would.
 _QUICK_BODY_BYTES = 2**14
@@ -80,7 +80,7 @@ async def _ask(
     """In a worker. The model and the upload are given if they have been read already."""
     (settings, _, pool), question = state_of(request), QUESTIONS[name]
     model, queue = model or await model_of(request), pool.predictions
-    kind = _reply_type(request) if question.gives_table else JSON
+    kind = negotiate(header(request, b"accept")) if question.gives_table else JSON
     job = partial(jobs.ask, name, model, kind, settings.limits)
     if upload or request.method == "GET":
         with queue.admit():
@@ -92,20 +92,14 @@ async def _ask(
     return response_of(request, reply, kind)
 
 
-def _reply_type(request: Request) -> str:
-    """From the raw headers, as Starlette's raise and catch an error for one that is absent."""
-    return negotiate(dict(request.scope["headers"]).get(b"accept", b"").decode("latin-1"))
-
-
 def _is_small_json(request: Request, limit: int) -> bool:
     """Only JSON, because a small Parquet, Arrow or gzip body may expand to a huge table."""
-    size = request.headers.get("content-length")
-    is_small = size is not None and int(size) <= limit
-    return is_small and media_type(request) == JSON and "content-encoding" not in request.headers
+    is_small = int(header(request, b"content-length") or limit + 1) <= limit
+    return is_small and media_type(request) == JSON and not header(request, b"content-encoding")
 
 
 async def _from_small(request: Request, model: Model, upload: Upload) -> Response:
-    kind, limits = _reply_type(request), state_of(request).settings.limits
+    kind, limits = negotiate(header(request, b"accept")), state_of(request).settings.limits
     table, options = jobs.read_question("predict", model, limits, upload)
     rows, is_plain = table.rows, not (options.draws or options.total or model.spec.deferred)
     if kind == JSON and is_plain and (rows <= 1 or _is_quick(model, rows)):

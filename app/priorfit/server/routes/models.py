@@ -16,8 +16,7 @@ from priorfit.server.http.routing import TAG, PlainRoute, query_pairs, read_quer
 from priorfit.server.http.sending import json_response, response_of
 from priorfit.server.routes import reference
 from priorfit.server.workers import jobs
-from priorfit.server.workers.formats import JSON
-from priorfit.server.workers.messages import EncodedReply, Upload
+from priorfit.server.workers.messages import JSON, EncodedReply, Upload
 from priorfit.server.workers.options import gather_options, read_object
 from priorfit.store.models import Expected
 from priorfit.store.receipts import Receipt

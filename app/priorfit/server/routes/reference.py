@@ -19,8 +19,9 @@ from priorfit.schemas.service import PROBLEM_MEDIA_TYPE, ProblemDetails
 from priorfit.server.http.guards import is_public
 from priorfit.server.http.idempotency import KEY
 from priorfit.server.http.receiving import FORM
-from priorfit.server.workers.formats import JSON, REPLY_TYPES
+from priorfit.server.workers.formats import REPLY_TYPES
 from priorfit.server.workers.jobs import LEVEL, VERSION
+from priorfit.server.workers.messages import JSON
 from priorfit.tables.read import TABLE_MEDIA_TYPES
 
 Json = dict[str, Any]

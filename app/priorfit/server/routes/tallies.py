@@ -20,29 +20,18 @@ from priorfit.server.http.idempotency import claim_of
 from priorfit.server.http.receiving import read_body, spooled
 from priorfit.server.http.routing import PlainRoute, media_type, query_pairs, read_query, state_of
 from priorfit.server.http.sending import json_response
-from priorfit.server.routes import reference
-from priorfit.server.routes.streams import (
-    NDJSON,
-    READ_INLINE,
-    Progress,
-    coin_reply,
-    commit_parts,
-    count_messages,
-    count_stream,
-)
+from priorfit.server.routes import flips, reference
 from priorfit.server.workers.counting import Counted, die_reply, read_flips, read_rolls
-from priorfit.server.workers.formats import JSON
-from priorfit.server.workers.messages import Upload
+from priorfit.server.workers.messages import JSON, Upload
 from priorfit.store.receipts import Claim
 from priorfit.store.tallies import Kind, Write
 from priorfit.store.tally import Tally
 
 coins = APIRouter(prefix="/beta", tags=["coins"], route_class=PlainRoute)
 dice = APIRouter(prefix="/dirichlet", tags=["dice"], route_class=PlainRoute)
+coins.add_websocket_route("/beta/update", flips.count_messages)
+
 MAX_JSON_BYTES = 16 * 2**20
-
-
-coins.add_websocket_route("/beta/update", count_messages)
 
 
 @coins.post("/update", **reference.UPDATE_COIN)
@@ -51,14 +40,14 @@ async def update_coin(request: Request) -> Response:
 
     This path is also a WebSocket, on which each message is a flip or a list of them.
     """
-    if media_type(request) == NDJSON:
-        return Response(await count_stream(request), media_type=JSON)
+    if media_type(request) == flips.NDJSON:
+        return Response(await flips.count_stream(request), media_type=JSON)
     async with _counted_body(request, "coin", read_flips) as (counted, claim):
         if counted.unstored:
-            reply = coin_reply(None, counted.level, Progress(), counted.unstored)
+            reply = flips.coin_reply(None, counted.level, flips.Progress(), counted.unstored)
         else:
             sink = partial(state_of(request).store.tallies.add, "coin", counted.id)
-            reply = await commit_parts(sink, counted, claim)
+            reply = await flips.commit_parts(sink, counted, claim)
     return Response(reply, media_type=JSON)
 
 
@@ -145,7 +134,7 @@ async def delete_die(request: Request) -> Response:
 async def _die_response(request: Request, name: str | None, level: float, die: bytes) -> Response:
     """A large die goes to a worker, since a thread would take the GIL from predictions."""
     describe = partial(die_reply, name, level, die)
-    if len(die) > READ_INLINE:
+    if len(die) > flips.READ_INLINE:
         with suppress(Unavailable):  # A write that is stored must not fail with its worker.
             return Response(await state_of(request).pool.predictions.run(describe), media_type=JSON)
     return Response(await asyncio.to_thread(describe), media_type=JSON)
@@ -161,8 +150,10 @@ async def _counted_body(
     size = int(request.headers.get("content-length", 0))
     is_chunked = "transfer-encoding" in request.headers
     if media_type(request) not in ((JSON,) if size or is_chunked else (JSON, "")):
-        raise _not_json(kind)
-    if size <= READ_INLINE and not is_chunked:
+        stream = ", or `Content-Type: application/x-ndjson` for a stream" * (kind == "coin")
+        detail = f"Send the header `Content-Type: application/json`{stream}."
+        raise UnsupportedMedia("unsupported_media_type", detail)
+    if size <= flips.READ_INLINE and not is_chunked:
         body = await read_body(request, limit)
         counted = read(Upload(body, JSON, query_pairs(request)))
         yield counted, await claim_of(request, body) if counted.id else None
@@ -189,9 +180,3 @@ async def _list_page(request: Request, kind: Kind) -> tuple[list[tuple[str, Tall
     page = read_query(Page, request)
     found = await state_of(request).store.tallies.page(kind, page.after, page.limit + 1)
     return found[: page.limit], found[-2][0] if len(found) > page.limit else None
-
-
-def _not_json(kind: Kind) -> UnsupportedMedia:
-    stream = ", or `Content-Type: application/x-ndjson` for a stream" if kind == "coin" else ""
-    detail = f"Send the header `Content-Type: application/json`{stream}."
-    return UnsupportedMedia("unsupported_media_type", detail)

@@ -53,7 +53,7 @@ def read_flips(upload: Upload) -> Counted:
     return _counted(update, coin_addition(update, flips))
 
 
-def read_socket_message(options: CoinOptions, upload: Upload) -> Counted:
+def read_frame(options: CoinOptions, upload: Upload) -> Counted:
     addition = coin_addition(options, read_message(bytes(upload.view())))
     return _in_parts(options, addition) if options.id else Counted("", options.level, addition)
 

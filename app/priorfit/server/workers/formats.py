@@ -21,11 +21,10 @@ import msgspec
 import numpy as np
 
 from priorfit.core.arrays import Floats
-from priorfit.server.workers.messages import EncodedReply, Upload, no_disk_space
+from priorfit.server.workers.messages import JSON, EncodedReply, Upload, no_disk_space
 from priorfit.tables.read import ARROW_FILE, ARROW_STREAM, CSV
 from priorfit.tables.writers import arrow_pieces, write_csv
 
-JSON = "application/json"
 REPLY_TYPES = (JSON, CSV, ARROW_STREAM, ARROW_FILE)
 
 _CELLS_AT_ONCE = 2**15

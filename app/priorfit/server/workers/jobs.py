@@ -20,14 +20,13 @@ from priorfit.schemas.fit import FitOptions, PredictOptions, ReadOptions, Update
 from priorfit.server.workers.column_samples import sample_columns
 from priorfit.server.workers.counting import read_flips
 from priorfit.server.workers.formats import (
-    JSON,
     REPLY_TYPES,
     SpooledColumn,
     encode_answer,
     json_reply,
     reply_of,
 )
-from priorfit.server.workers.messages import EncodedReply, Upload
+from priorfit.server.workers.messages import JSON, EncodedReply, Upload
 from priorfit.server.workers.options import gather_options, read_object
 from priorfit.tables.conventions import FRESH
 from priorfit.tables.read import (

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from priorfit.errors import Unavailable
 
+JSON = "application/json"
 # A larger body waits in an unnamed file.
 IN_MEMORY_BYTES = 2**20
 # A worker says that it has a job by sending its process ID.

@@ -2,9 +2,9 @@
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, suppress
 from typing import TypeVar
 
 from priorfit.errors import TooLarge, Unavailable
@@ -126,48 +126,38 @@ class JobQueue:
         self._settings = settings
         self._turns = asyncio.Semaphore(width)
         self._trials: defaultdict[int, asyncio.Lock] = defaultdict(asyncio.Lock)
-        self._admitted = self._arriving = self._body_bytes = 0
+        self._held = Counter[str]()
 
     @property
     def depth(self) -> int:
-        return self._arriving + self._admitted
+        return self._held["arriving"] + self._held["admitted"]
 
     @property
     def is_full(self) -> bool:
-        return self._admitted >= self._settings.max_queue
+        return self._held["admitted"] >= self._settings.max_queue
 
-    @contextmanager
-    def arriving(self) -> Iterator[None]:
+    def arriving(self) -> AbstractContextManager[None]:
         """A body on its way takes no place, however slow it is. A full queue refuses it early."""
-        if self.is_full:
-            raise _queue_full()
-        self._arriving += 1
-        try:
-            yield
-        finally:
-            self._arriving -= 1
+        return self._counting("arriving", 1, self.is_full)
 
-    @contextmanager
-    def holding(self, size: int) -> Iterator[None]:
+    def holding(self, size: int) -> AbstractContextManager[None]:
         """Counts a piece of a body against the disk space that a queue of the largest would use."""
-        if self._body_bytes + size > self._settings.max_queue * self._settings.max_body_bytes:
-            raise _queue_full()
-        self._body_bytes += size
-        try:
-            yield
-        finally:
-            self._body_bytes -= size
+        space = self._settings.max_queue * self._settings.max_body_bytes
+        return self._counting("bytes", size, self._held["bytes"] + size > space)
+
+    def admit(self) -> AbstractContextManager[None]:
+        """A place in the queue, held until the job ends."""
+        return self._counting("admitted", 1, self.is_full)
 
     @contextmanager
-    def admit(self) -> Iterator[None]:
-        """A place in the queue, held until the job ends."""
-        if self.is_full:
-            raise _queue_full()
-        self._admitted += 1
+    def _counting(self, what: str, amount: int, is_refused: bool) -> Iterator[None]:
+        if is_refused:
+            raise Unavailable("queue_full", "Too many jobs are waiting. Try again shortly.")
+        self._held[what] += amount
         try:
             yield
         finally:
-            self._admitted -= 1
+            self._held[what] -= amount
 
     async def run(self, job: Callable[..., T], upload: Upload | None = None) -> T:
         """`job(upload)` or `job()` in a worker. The time limit starts when the job does."""
@@ -188,7 +178,3 @@ class JobQueue:
                     "rows, terms, candidates or folds, or raise PRIORFIT_FIT_SECONDS."
                 )
                 raise TooLarge("time_limit", detail) from None
-
-
-def _queue_full() -> Unavailable:
-    return Unavailable("queue_full", "Too many jobs are waiting. Try again shortly.")

@@ -15,17 +15,12 @@ from priorfit.counts.replies import describe_coin
 from priorfit.counts.requests import CoinOptions
 from priorfit.errors import InvalidInput, PriorfitError, TooLarge, Unavailable
 from priorfit.server.http.idempotency import claim_of
-from priorfit.server.http.lines import line_batches
 from priorfit.server.http.problems import close_socket, problem_text
+from priorfit.server.http.receiving import line_batches
 from priorfit.server.http.routing import read_query, state_of
-from priorfit.server.workers.counting import (
-    EVENTS_A_COMMIT,
-    Counted,
-    coin_addition,
-    read_socket_message,
-)
-from priorfit.server.workers.formats import JSON, encode_json
-from priorfit.server.workers.messages import Upload
+from priorfit.server.workers.counting import EVENTS_A_COMMIT, Counted, coin_addition, read_frame
+from priorfit.server.workers.formats import encode_json
+from priorfit.server.workers.messages import JSON, Upload
 from priorfit.server.workers.pool import JobQueue
 from priorfit.store import Store
 from priorfit.store.receipts import Claim, Receipt, key_reused
@@ -209,7 +204,7 @@ async def count_messages(socket: WebSocket) -> None:
 
 
 async def _answer(sink: Sink, queue: JobQueue, options: CoinOptions, message: bytes) -> str:
-    read, upload = partial(read_socket_message, options), Upload(message, JSON, [])
+    read, upload = partial(read_frame, options), Upload(message, JSON, [])
     try:
         if len(message) <= READ_INLINE:
             return (await commit_parts(sink, read(upload))).decode()
