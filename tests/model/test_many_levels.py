@@ -72,6 +72,17 @@ def test_an_update_outgrows_the_dense_form_and_equals_the_refit():
     assert_allclose(field(ours, "sd"), field(theirs, "sd"), rtol=1e-3)
 
 
+def test_an_update_of_many_logistic_groups_has_the_means_and_the_scale_of_the_refit():
+    """The few rows that the model holds must not skew their own levels for all the others."""
+    data, asked = table(60_100, 10_000, 1, "binomial"), {"family": "binomial"}
+    model = priorfit.fit(rows_of(data, slice(100, None)), formula="y ~ x + (1 | g)", **asked)
+    model.update(rows_of(data, slice(100)))
+    ours, theirs = model.to_dict(), fit(data, formula="y ~ x + (1 | g)", **asked)
+    assert (abs(field(ours, "mean") - field(theirs, "mean")) < 0.04 * field(theirs, "sd")).all()
+    scales = (each["terms"]["(1 | g)"]["sd"]["intercept"]["estimate"] for each in (ours, theirs))
+    assert_allclose(*scales, rtol=3e-3)
+
+
 def test_the_service_takes_more_levels_than_its_limits_on_coefficients(service):
     data = table(90_000, 30_000, 3_000, "poisson")
     asked = {"formula": "y ~ x + (1 | g) + (1 | h)", "family": "poisson"}

@@ -2,15 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from priorfit.core.arrays import Floats, Indices
+from priorfit.core.kernels.outer import add_squares
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.basis import Basis
-from priorfit.core.linalg.levels import row_squares
 from priorfit.core.linalg.matrix import Matrix
+
+SHORT_ROW = 8  # cells; NumPy is slow along so few
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,8 @@ class Covariance:
         level = np.zeros(len(shared), np.intp)
         for root in roots:
             width, (some, columns) = root.shape[1], np.split(columns, [root[..., 0].size])
-            own[some, :width], level[some] = root.reshape(-1, width), some[::width].repeat(width)
+            level[some] = some[::width].repeat(width)
+            own[sliced(some), :width] = root.reshape(-1, width)
         return cls(shared, own, level)
 
     @cached_property
@@ -50,13 +55,13 @@ class Covariance:
         return root if self.links is None else root + self.links
 
     def variances(self) -> Floats:
-        variances: Floats = np.vecdot(self.shared, self.shared) + np.vecdot(self.own, self.own)
+        variances = squared_lengths(self.shared) + squared_lengths(self.own)
         return variances if self.links is None else variances + self.links.power(2).sum(axis=1)
 
     def times(self, vectors: Floats) -> Floats:
         """The product with a vector, or with the columns of a matrix."""
-        product = self.shared @ (self.shared.T @ vectors)
-        return product + self.local @ (self.local.T @ vectors) if self.own.size else product
+        found = self.shared @ (self.shared.T @ vectors)
+        return found + self.local @ (self.local.T @ vectors) if self.own.size else found
 
     def crossed(self, wanted: Indices, among: Indices) -> Floats:
         """The cells in some rows and columns."""
@@ -65,14 +70,13 @@ class Covariance:
 
     def level_squares(self, columns: Indices) -> Floats:
         """For each level of a term, a row of `columns`, the square among them."""
-        span = slice(columns[0, 0], columns[-1, -1] + 1)
-        root = np.hstack([self.shared[span], self.own[span]])
-        return row_squares(root, root, columns.shape[1])
+        span, width = slice(columns[0, 0], columns[-1, -1] + 1), columns.shape[1]
+        squares = row_squares(self.shared[span], width)
+        return squares + row_squares(self.own[span], width) if self.own.size else squares
 
     def row_variances(self, matrix: Matrix) -> Floats:
         """Of each row's predictor."""
-        loadings = matrix.times(self.shared)
-        variances: Floats = np.vecdot(loadings, loadings)
+        variances = squared_lengths(matrix.times(self.shared))
         return variances + self.own_variances(matrix) if self.own.size else variances
 
     def own_variances(self, matrix: Matrix) -> Floats:
@@ -101,3 +105,28 @@ class Covariance:
     def through(self, basis: Basis) -> "Covariance":
         """That of B θ, for a basis that leaves the levels alone."""
         return self if basis.is_identity else replace(self, shared=basis.apply(self.shared))
+
+
+def sliced(places: Indices) -> Indices | slice:
+    """Sorted places as a slice, which is far quicker to follow, if they have no gaps."""
+    whole = len(places) and places[-1] - places[0] == len(places) - 1
+    return slice(places[0], places[-1] + 1) if whole else places
+
+
+def squared_lengths(rows: Floats) -> Floats:
+    short = rows.shape[1] < SHORT_ROW
+    return np.asarray(rows * rows @ np.ones(rows.shape[1]) if short else np.vecdot(rows, rows))
+
+
+def row_squares(left: Any, width: int, right: Floats | None = None) -> Floats:
+    """The products among each level's rows of a matrix, which may be sparse, or with another's."""
+    if not isinstance(left, np.ndarray):
+        lines = [left[at::width] for at in range(width)] if width > 1 else [left]
+        cells = (a.power(2) if a is b else a * b for a, b in product(lines, lines))
+        return np.array([each.sum(axis=1) for each in cells]).T.reshape(-1, width, width)
+    shape, right = (len(left) // width, width, left.shape[1]), left if right is None else right
+    stacks = [np.ascontiguousarray(rows).reshape(shape) for rows in (left, right)]
+    if width > SHORT_ROW:
+        return stacks[0] @ stacks[1].mT
+    add_squares(stacks[0], stacks[1], squares := np.zeros((shape[0], width, width)))
+    return squares

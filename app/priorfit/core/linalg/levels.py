@@ -4,71 +4,103 @@ One such term is block diagonal. With several, the longest is eliminated and the
 by conjugate gradients, as a Cholesky factor of crossed terms fills in (Kündig and Sigrist 2025).
 """
 
-from collections.abc import Sequence
-from itertools import accumulate, pairwise, product
-from typing import Any, NamedTuple
+from dataclasses import replace
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
-from priorfit.core.arrays import TINY, Floats
+from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.failures import NotConverged
+from priorfit.core.kernels.outer import add_squares_under, subtract_gram
 from priorfit.core.lazy import cached_property
-from priorfit.core.linalg.gram import DEPENDENT, Runs, block_diagonal, squares_in
+from priorfit.core.linalg.covariance import Covariance, row_squares
+from priorfit.core.linalg.gram import DEPENDENT, Runs, StoredGram, block_diagonal, squares_in
 
 # Of the residual's length: for a step, and for a probe, whose error enters squared.
 STEP_TOLERANCE, PROBE_TOLERANCE, MOST_ITERATIONS = 1e-8, 1e-3, 5_000
-ROUGH_PROBES, PROBES_AT_ONCE, LEVELS_AT_ONCE = 4, 24, 500
+ROUGH_PROBES, PROBES_AT_ONCE = 4, 24
 CHEAP = 300_000  # multiplications, within which a rough estimate takes more probes too
 # Probing ends when the worst variance has this standard error, or when probes × links pass this.
 VARIANCE_ERROR, PROBING_BUDGET = 0.012, 5e7
+LEAST_WHITENED = 0.25  # variance, below which the probes' noise must not take a level's
 # Directions that the local estimates miss by this share, such as a term's mean, are kept whole.
 NOTABLE_MODE = 0.3
 FAINT_LINK = 0.015  # a correlation below this is not kept
 MOST_DENSE, DENSE_BUDGET = 2_500, 3e8  # columns, and multiplications, for exact variances
 
 
-class LevelSpread(NamedTuple):
-    """A covariance as `modes` z + each level's root times its own z + `links` times those z."""
-
-    modes: Floats
-    roots: list[Floats]  # for each term
-    links: sparse.csr_array | None = None
+def factor_levels(gram: StoredGram, ridge: Floats, columns: Indices) -> "SeparateLevels":
+    """Of these sorted columns, which hold all or none of each level's."""
+    head, links = gram.panel.shape[1], gram.links
+    ends = head + np.cumsum([levels * width for levels, width in gram.runs])
+    counts = np.diff(columns.searchsorted(ends), prepend=0).tolist()
+    runs = tuple((n // width, width) for n, (_, width) in zip(counts, gram.runs, strict=True) if n)
+    (levels, width), own = runs[-1], ridge[columns]
+    cut = len(columns) - levels * width
+    if links is not None and head + len(columns) < len(ridge):
+        links = links[columns - head][:, columns - head]
+    if links is None or counts[-1]:
+        squares = gram.tail.take((columns[cut::width] - ends[-1]) // width, axis=0)
+    else:
+        squares = squares_in((links + links.T)[cut:, cut:], width)
+    for at in range(width):
+        squares[:, at, at] += own[cut + at :: width]
+    if links is None or not cut:
+        return SeparateLevels(len(ridge), columns, squares)
+    return CrossedLevels(len(ridge), columns, squares, links, runs, own[:cut])
 
 
 class SeparateLevels:
-    def __init__(self, squares: Floats) -> None:
-        self.roots = inverse_roots(squares)
+    """It covers some `columns`, out of `size`."""
+
+    def __init__(self, size: int, columns: Indices, squares: Floats) -> None:
+        self.size, self.columns, self.roots = size, columns, inverse_roots(squares)
+        places, shape = np.arange(len(squares) + 1), (squares[..., 0].size,) * 2
+        self.root = sparse.bsr_array((self.roots, places[:-1], places), shape)
+        self.whitener = sparse.bsr_array((self.roots.mT.copy(), places[:-1], places), shape)
 
     def solve(self, scores: Floats) -> Floats:
-        return _by_level(self.roots, _by_level(self.roots.mT, scores))
+        return np.asarray(self.root @ (self.whitener @ scores))
 
-    def spread(self, rough: bool) -> LevelSpread:
-        return LevelSpread(np.empty((self.roots[..., 0].size, 0)), [self.roots])
+    @cached_property
+    def rough(self) -> Covariance:
+        """A `covariance` that serves sums over the levels."""
+        return Covariance.by_level(np.empty((self.size, 0)), self.columns, [self.roots])
+
+    def covariance(self) -> Covariance:
+        return self.rough
 
 
 class CrossedLevels(SeparateLevels):
     """With each level whitened by its own square, `_own` − `_cross`ᵀ `_cross` is left to solve."""
 
-    def __init__(self, squares: Floats, links: sparse.csr_array, runs: Runs, ridge: Floats) -> None:
-        super().__init__(squares)
-        self._runs, self._size = runs, len(ridge)
-        own = links[: self._size, : self._size]
-        own = own + own.T + sparse.diags_array(ridge)
-        cross = block_diagonal([self.roots.mT]) @ links[self._size :, : self._size]
-        columns = cross.T.tocsr()
-        self._middle = []
-        for span, width in _spans(runs):
-            explained = row_squares(columns[span], columns[span], width)
-            self._middle.append(inverse_roots(squares_in(own[span, span], width) - explained))
-        self._whitener = block_diagonal(self._middle)
-        self._own, self._cross = self._whitener.T @ own @ self._whitener, cross @ self._whitener
+    def __init__(
+        self,
+        size: int,
+        columns: Indices,
+        squares: Floats,
+        links: sparse.csr_array,
+        runs: Runs,
+        ridge: Floats,
+    ) -> None:
+        super().__init__(size, columns, squares)
+        ends = pairwise(accumulate((levels * width for levels, width in runs), initial=0))
+        self._spans = [(slice(*pair), width) for pair, (_, width) in zip(ends, runs, strict=True)]
+        self._cut = cut = len(ridge)
+        own, cross = links[:cut, :cut], self.whitener.tocsr() @ links[cut:, :cut]
+        own, transposed, self._middle = own + own.T + sparse.diags_array(ridge), cross.T.tocsr(), []
+        for span, width in self._spans[:-1]:
+            left = squares_in(own[span, span], width) - row_squares(transposed[span], width)
+            self._middle.append(inverse_roots(left))
+        self._unwhiten = block_diagonal(self._middle)
+        self._own, self._cross = self._unwhiten.T @ own @ self._unwhiten, cross @ self._unwhiten
 
     def solve(self, scores: Floats) -> Floats:
-        tail = _by_level(self.roots.mT, scores[self._size :])
-        middle = self._iterate(self._whitener.T @ scores[: self._size] - self._cross.T @ tail)
-        tail = _by_level(self.roots, tail - self._cross @ middle)
-        return np.concatenate([self._whitener @ middle, tail])
+        tail = self.whitener @ scores[self._cut :]
+        middle = self._iterate(self._unwhiten.T @ scores[: self._cut] - self._cross.T @ tail)
+        return np.concatenate([self._unwhiten @ middle, self.root @ (tail - self._cross @ middle)])
 
     def _iterate(self, scores: Floats, tolerance: float = STEP_TOLERANCE) -> Floats:
         """All the columns are solved as one system, so that each pass over the links serves all."""
@@ -86,114 +118,87 @@ class CrossedLevels(SeparateLevels):
             raise NotConverged
         return np.asarray(found.reshape(scores.shape) * lengths)
 
-    def spread(self, rough: bool) -> LevelSpread:
-        """What the local estimates miss: a few modes, and then each level's square by probes.
-
-        This is Diag++ (Baston and Nakatsukasa 2022). A rough one serves sums over the levels.
-        """
-        cross, width = self._cross, self.roots.shape[1]
-        modes = np.empty((self._size, 0)) if rough else self._modes()
-        *others, last = (np.eye(part.shape[1]) + part for part in self._missed(modes, rough))
-        middle, tail = [_root(each) for each in others], last + row_squares(cross, cross, width)
-        roots: list[Floats] = [own @ root for own, root in zip(self._middle, middle, strict=True)]
-        modes = np.vstack([self._whitener @ modes, -_by_level(self.roots, cross @ modes)])
-        if rough:
-            return LevelSpread(modes, [*roots, self.roots @ _root(tail)])
-        links = cross @ block_diagonal(middle)
-        links.data[np.abs(links.data) < FAINT_LINK] = 0
-        links.eliminate_zeros()
-        roots.append(self.roots @ _root(tail - row_squares(links, links, width)))
-        return LevelSpread(modes, roots, -block_diagonal([self.roots]) @ links)
-
-    @cached_property
-    def _exact_excess(self) -> Floats | None:
-        """The inverse less the identity, if that is cheap."""
-        size, cross = self._size, self._cross
-        if size > MOST_DENSE or size * (cross.nnz + cross.shape[0]) > DENSE_BUDGET:
-            return None
-        inverse: Floats = linalg.inv((self._own - cross.T @ cross).toarray(), assume_a="pos")
-        inverse.flat[:: size + 1] -= 1
-        return inverse
-
     def _excess(self, probes: Floats) -> Floats:
+        """The inverse less the identity, times these."""
         return self._iterate(probes, PROBE_TOLERANCE) - probes
 
-    def _modes(self) -> Floats:
-        """A root of the excess's largest part, by Nyström's method."""
-        times = self._excess if self._exact_excess is None else self._exact_excess.__matmul__
-        sketch = np.random.default_rng(0).standard_normal((self._size, PROBES_AT_ONCE))
+    @cached_property
+    def rough(self) -> Covariance:
+        modes, count = np.empty((self._cut, 0)), CHEAP // (self._cross.nnz + self._cut)
+        missed = self._probed(modes, min(max(count, ROUGH_PROBES), PROBES_AT_ONCE), budget=0)
+        return self._assembled(modes, missed, linked=False)
+
+    def covariance(self) -> Covariance:
+        """What the local estimates miss: a few modes by Nyström's method, then each level's square.
+
+        With probes for those, this is Diag++ (Baston and Nakatsukasa 2022).
+        """
+        cut, cross = self._cut, self._cross
+        exact: Any = None
+        if cut <= MOST_DENSE and cut * (cross.nnz + cross.shape[0]) <= DENSE_BUDGET:
+            rows = cross.indptr.astype(np.intp), cross.indices.astype(np.intp), cross.data
+            subtract_gram(*rows, square := self._own.toarray("C"))
+            exact = linalg.inv(square.T, overwrite_a=True, check_finite=False, assume_a="pos").T
+            exact.flat[:: cut + 1] -= 1
+        times = self._excess if exact is None else exact.__matmul__
+        sketch = np.random.default_rng(0).standard_normal((cut, PROBES_AT_ONCE))
         image = times(sketch := np.linalg.qr(times(sketch))[0])
         values, vectors = np.linalg.eigh(sketch.T @ image)
-        kept = values > NOTABLE_MODE
-        return np.asarray(image @ vectors[:, kept] / np.sqrt(values[kept]))
+        modes = image @ vectors[:, values > NOTABLE_MODE] / np.sqrt(values[values > NOTABLE_MODE])
+        if exact is None:
+            return self._assembled(modes, self._probed(modes, PROBES_AT_ONCE, PROBING_BUDGET))
+        exact -= modes @ modes.T
+        add_squares_under(*rows, np.ascontiguousarray(exact), last := np.zeros_like(self.roots))
+        missed = [squares_in(exact[span, span], width) for span, width in self._spans[:-1]]
+        return self._assembled(modes, [*missed, last])
 
-    def _missed(self, modes: Floats, rough: bool) -> list[Floats]:
+    def _probed(self, modes: Floats, at_once: int, budget: float) -> list[Floats]:
         """For each term, its levels' squares of the excess that the modes leave."""
-        size, cross, random = self._size, self._cross, np.random.default_rng(1)
-        exact = None if rough else self._exact_excess
-        batch = max(CHEAP // (cross.nnz + size), ROUGH_PROBES) if rough else PROBES_AT_ONCE
-        lifted = sparse.vstack([sparse.eye_array(size), cross], format="csr")
-        spans = _spans([*self._runs, self.roots.shape[:2]])
-        if exact is not None:
-            missed = exact - modes @ modes.T
-            return [_squares_under(missed, lifted[span], width) for span, width in spans]
-        sums, count, noise = [np.zeros(1)] * len(spans), 0, np.zeros(size)
+        cross, random = self._cross, np.random.default_rng(1)
+        sums, count, noise = [np.zeros(1)] * len(self._spans), 0, np.zeros(self._cut)
         while True:
-            probes = random.choice([-1.0, 1.0], (size, min(batch, PROBES_AT_ONCE)))
+            probes = random.choice([-1.0, 1.0], (self._cut, at_once))
             missed = self._excess(probes) - modes @ (modes.T @ probes)
-            left, right = lifted @ probes, lifted @ missed
-            parts = (row_squares(left[span], right[span], width) for span, width in spans)
+            left, right = (np.vstack([some, cross @ some]) for some in (probes, missed))
+            parts = (row_squares(left[span], width, right[span]) for span, width in self._spans)
             sums = [total + part for total, part in zip(sums, parts, strict=True)]
-            count, noise = count + probes.shape[1], noise + np.vecdot(missed, missed)
-            settled = noise.max() < (VARIANCE_ERROR * count) ** 2
-            if rough or settled or count * cross.nnz > PROBING_BUDGET:
+            count, noise = count + at_once, noise + np.vecdot(missed, missed)
+            if noise.max() < (VARIANCE_ERROR * count) ** 2 or count * cross.nnz >= budget:
                 return [total / count for total in sums]
 
-
-def _squares_under(inner: Floats, rows: sparse.csr_array, width: int) -> Floats:
-    """Each level's square of `rows` `inner` `rows`ᵀ."""
-    step = LEVELS_AT_ONCE * width
-    batches = (rows[at : at + step] for at in range(0, rows.shape[0], step))
-    return np.concatenate([row_squares(some, some @ inner, width) for some in batches])
+    def _assembled(self, modes: Floats, missed: list[Floats], linked: bool = True) -> Covariance:
+        cross, width, links = self._cross, self.roots.shape[1], None
+        middle, tail = list(map(_root, missed[:-1])), missed[-1] + row_squares(cross, width)
+        shared = np.zeros((self.size, modes.shape[1]))
+        shared[self.columns] = np.vstack([self._unwhiten @ modes, -self.root @ (cross @ modes)])
+        if linked:
+            kept = cross @ block_diagonal(middle)
+            kept.data[np.abs(kept.data) < FAINT_LINK] = 0
+            kept.eliminate_zeros()
+            tail -= row_squares(kept, width)
+            cells = (-self.root.tocsr() @ kept).tocoo()
+            places = self.columns[self._cut + cells.row], self.columns[cells.col]
+            links = sparse.csr_array((cells.data, places), (self.size, self.size))
+        roots = [*map(np.matmul, self._middle, middle), self.roots @ _root(tail)]
+        return replace(Covariance.by_level(shared, self.columns, roots), links=links)
 
 
 def inverse_roots(squares: Floats) -> Floats:
     """For each small square S, the triangle R with R Rᵀ = S⁻¹, by Gram–Schmidt across all."""
-    roots = np.zeros_like(squares)
+    roots = np.zeros(squares.shape)
     roots[:, 0, 0] = 1 / np.sqrt(squares[:, 0, 0])
     for at in range(1, squares.shape[1]):
-        earlier = roots[..., :at]
-        column = -np.einsum("lab,lb->la", earlier, np.einsum("lcb,lc->lb", earlier, squares[:, at]))
-        column[:, at] = 1
-        pivots, least = np.einsum("la,la->l", column, squares[:, at]), squares[:, at, at]
-        roots[..., at] = column / np.sqrt(np.maximum(pivots, DEPENDENT * least))[:, None]
+        earlier, cells, own = roots[:, :at, :at], squares[:, at, :at], squares[:, at, at]
+        whitened = np.einsum("lab,la->lb", earlier, cells)
+        pivots = own - np.einsum("lb,lb->l", whitened, whitened)
+        roots[:, at, at] = 1 / np.sqrt(np.maximum(pivots, DEPENDENT * own))
+        roots[:, :at, at] = np.einsum("lab,lb->la", earlier, whitened) * -roots[:, at, at, None]
     return roots
 
 
-def _root(squares: Floats) -> Floats:
-    """Of each estimate of a whitened square, which noise must not take below a quarter."""
-    if squares.shape[1] == 1:
-        return np.sqrt(np.maximum(squares, 0.25))
-    values, vectors = np.linalg.eigh((squares + squares.mT) / 2)
-    return np.asarray(vectors * np.sqrt(np.maximum(values, 0.25))[:, None])
-
-
-def _by_level(squares: Floats, rows: Floats) -> Floats:
-    """Each level's square times that level's rows."""
-    stacked = rows.reshape(*squares.shape[:2], rows.size // len(rows))
-    found = squares * stacked if squares.shape[1] == 1 else squares @ stacked
-    return found.reshape(rows.shape)
-
-
-def _spans(runs: Sequence[Sequence[int]]) -> list[tuple[slice, int]]:
-    ends = pairwise(accumulate((levels * width for levels, width in runs), initial=0))
-    return [(slice(*pair), width) for pair, (_, width) in zip(ends, runs, strict=True)]
-
-
-def row_squares(left: Any, right: Any, width: int) -> Floats:
-    """The products of each level's rows in two matrices, dense or sparse."""
-    if isinstance(left, np.ndarray):
-        shape = len(left) // width, width, left.shape[1]
-        return np.asarray(left.reshape(shape) @ right.reshape(shape).mT)
-    lines = ([m[at::width] for at in range(width)] if width > 1 else [m] for m in (left, right))
-    return np.array([(a * b).sum(axis=1) for a, b in product(*lines)]).T.reshape(-1, width, width)
+def _root(excess: Floats) -> Floats:
+    """Of each whitened square, from an estimate of its excess over the identity."""
+    if excess.shape[1] == 1:
+        return np.sqrt(np.maximum(1 + excess, LEAST_WHITENED))
+    values, vectors = np.linalg.eigh((excess + excess.mT) / 2)
+    return np.asarray(vectors * np.sqrt(np.maximum(1 + values, LEAST_WHITENED))[:, None])

@@ -1,19 +1,20 @@
 """The posterior's precision H = G + diag(ridge), factored by the method that suits G."""
 
-from abc import ABC, abstractmethod
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 from scipy.linalg import lapack
 
 from priorfit.core.arrays import TINY, Floats, Indices, Mask
 from priorfit.core.failures import NotConverged, Unidentified
 from priorfit.core.lazy import cached_property
-from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.linalg.gram import DEPENDENT, StoredGram, columns_in, picked, squares_in
-from priorfit.core.linalg.levels import CrossedLevels, LevelSpread, SeparateLevels
+from priorfit.core.linalg.covariance import Covariance, squared_lengths
+from priorfit.core.linalg.gram import DEPENDENT, StoredGram, picked
+from priorfit.core.linalg.levels import SeparateLevels, factor_levels
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.linalg.row_gram import RowGram
 
@@ -26,10 +27,11 @@ INVOLVED = 1e-6
 WEAK_RIDGE = 1e-6
 
 
-class Precision(ABC):
+class Precision:
     """It covers the sorted coordinates in `free`. The others are held where they are."""
 
     condition = 1.0  # an estimate of the reciprocal condition number
+    _root: Floats  # R, with R Rᵀ = H⁻¹ among the free
 
     def __init__(self, squares: LeastSquares, free: Indices) -> None:
         self.squares, self.free, self.size = squares, free, len(squares.quadratic.point)
@@ -39,31 +41,32 @@ class Precision(ABC):
 
     def solve(self, scores: Floats) -> Floats:
         """H⁻¹ times a vector, or the columns of a matrix."""
-        steps = np.zeros(scores.shape)
-        if len(self.free):
-            steps[self.free] = self._solve(np.asarray(scores[self.free], np.float64))
-        return steps
+        if not len(self.free):
+            return np.zeros(scores.shape)
+        scores = scores if len(self.free) == self.size else scores[self.free]
+        return self._spread(self._solve(np.asarray(scores, np.float64)))
 
     def step(self, slope: Floats, prior_score: Floats) -> Floats:
         """The Newton step for the deviance's slope, in θ, and the prior's score, in v."""
         return self.solve(self.squares.basis.adjoint(slope) + prior_score)
 
-    @abstractmethod
-    def _solve(self, scores: Floats) -> Floats: ...
+    def _solve(self, scores: Floats) -> Floats:
+        return self._root @ (self._root.T @ scores)
 
-    @abstractmethod
     def covariance(self, rough: bool = False) -> Covariance:
         """H⁻¹, with zeros for the coordinates that are held. A rough one is right on average."""
+        return Covariance.of(self._spread(self._root))
 
     def variances(self) -> Floats:
         """The diagonal of H⁻¹, at the free coordinates."""
-        return self.covariance().variances()[self.free]
+        return squared_lengths(self._root)
 
-    def _spread(self, root: Floats) -> Floats:
-        if len(root) == self.size:
-            return root
-        spread = np.zeros((self.size, root.shape[1]))
-        spread[self.free] = root
+    def _spread(self, rows: Floats) -> Floats:
+        """From the free coordinates to all."""
+        if len(rows) == self.size:
+            return rows
+        spread = np.zeros((self.size, *rows.shape[1:]))
+        spread[self.free] = rows
         return spread
 
 
@@ -101,11 +104,35 @@ def check_identified(squares: LeastSquares, free: Indices) -> None:
     raise Unidentified(free[free >= gram.panel.shape[1]])
 
 
+class Elimination(NamedTuple):
+    """Of the terms with many levels. It holds while only the other columns' priors change."""
+
+    key: bytes
+    levels: SeparateLevels
+    reduced: Floats  # their precision's inverse, times their products with the other columns
+    explained: Floats  # what they take from those columns' precision
+
+
+_latest: WeakKeyDictionary[LeastSquares, Elimination] = WeakKeyDictionary()
+
+
+def _eliminate(squares: LeastSquares, ridge: Floats, free: Indices, cut: int) -> Elimination:
+    gram, key = squares.gram.stored(), free.tobytes() + ridge[free[cut] :].tobytes()
+    if not (found := _latest.get(squares)) or found.key != key:
+        levels = factor_levels(gram, ridge, free[cut:])
+        cross = picked(np.ascontiguousarray(gram.panel), free[cut:], free[:cut])
+        reduced = levels.solve(cross)
+        found = _latest[squares] = Elimination(key, levels, reduced, cross.T @ reduced)
+    return found
+
+
 class Blocked(Precision):
     """Cholesky's factor of what is left once the terms with many levels are eliminated.
 
     The coefficients of one level must be free or held together.
     """
+
+    levels: SeparateLevels | None = None
 
     def __init__(self, squares: LeastSquares, ridge: Floats, free: Indices) -> None:
         super().__init__(squares, free)
@@ -114,14 +141,11 @@ class Blocked(Precision):
         cut = int(free.searchsorted(head))
         block = gram.block(free[:cut])
         block.flat[:: cut + 1] = total[:cut]
-        self.levels: SeparateLevels | None = None
         self.upper, self.weakest = block, 0
         self.condition = float(np.count_nonzero(total > 0) == len(total))
-        if isinstance(gram, StoredGram) and cut < len(free) and self.condition:
-            self.levels = _levels(gram, ridge[head:], free[cut:] - head)
-            cross = picked(np.ascontiguousarray(gram.panel), free[cut:], free[:cut])
-            self.reduced = self.levels.solve(cross)
-            block -= cross.T @ self.reduced
+        if cut < len(free) and self.condition:
+            _, self.levels, self.reduced, explained = _eliminate(squares, ridge, free, cut)
+            block -= explained
         if cut and self.condition:
             self.upper, failed_at = lapack.dpotrf(block.T, overwrite_a=True)
             self.weakest = failed_at - 1 if failed_at else cut - 1
@@ -137,51 +161,22 @@ class Blocked(Precision):
         return np.concatenate([head, self.levels.solve(scores[cut:]) - self.reduced @ head])
 
     @cached_property
-    def _root(self) -> Floats:
+    def _root(self) -> Floats:  # type: ignore[override]
+        """But for what the levels have when the other columns are held."""
         inverse = lapack.dtrtri(self.upper)[0] if len(self.upper) else self.upper
-        return np.vstack([inverse, -self.reduced @ inverse]) if self.levels else inverse
-
-    @cached_property
-    def _rough(self) -> LevelSpread | None:
-        return self.levels.spread(rough=True) if self.levels else None
+        return np.vstack([inverse, self.reduced @ -inverse]) if self.levels else inverse
 
     def variances(self) -> Floats:
-        variances: Floats = np.vecdot(self._root, self._root)
-        if self._rough:
-            own = [np.einsum("lab,lab->la", root, root).ravel() for root in self._rough.roots]
-            variances[len(self.upper) :] += np.concatenate(own)
-        return variances
+        return self.covariance(True).variances()[self.free] if self.levels else super().variances()
 
     def covariance(self, rough: bool = False) -> Covariance:
-        if not (self.levels and self._rough):
-            return Covariance.of(self._spread(self._root))
-        modes, roots, links = self._rough if rough else self.levels.spread(rough)
-        cut, long = len(self.upper), self.free[len(self.upper) :]
-        modes = np.pad(modes, ((cut, 0), (0, 0)))
-        shared = np.hstack([self._root, modes]) if modes.size else self._root
-        found = Covariance.by_level(self._spread(shared), long, roots)
-        if links is None:
-            return found
-        rows, columns = links.tocoo().coords
-        places = long[len(long) - links.shape[0] + rows], long[columns]
-        return replace(found, links=sparse.csr_array((links.data, places), found.local.shape))
-
-
-def _levels(gram: StoredGram, ridge: Floats, free: Indices) -> SeparateLevels:
-    """`ridge` and `free` count from the first column of the terms with many levels."""
-    ends = np.cumsum([levels * width for levels, width in gram.runs])
-    counts, links = np.diff(free.searchsorted(ends), prepend=0).tolist(), gram.links
-    *runs, (_, width) = [(n // w, w) for n, (_, w) in zip(counts, gram.runs, strict=True) if n]
-    middle, last = np.split(free, [columns_in(runs)])
-    links = links if links is None or len(free) == len(ridge) else links[free][:, free]
-    if links is None or counts[-1]:
-        squares = gram.tail[(last[::width] - ends[-1]) // width]
-    else:
-        squares = squares_in((links + links.T)[len(middle) :, len(middle) :], width)
-    squares.reshape(len(squares), -1)[:, :: width + 1] += ridge[last].reshape(-1, width)
-    if links is None or not runs:
-        return SeparateLevels(squares)
-    return CrossedLevels(squares, links, tuple(runs), ridge[middle])
+        if not self.levels:
+            return super().covariance()
+        own, root = (
+            self.levels.rough if rough else self.levels.covariance(),
+            self._spread(self._root),
+        )
+        return replace(own, shared=np.hstack([root, own.shared]) if own.shared.size else root)
 
 
 class Orthogonal(Precision):
@@ -209,6 +204,7 @@ class Orthogonal(Precision):
         q, self.upper, self.order = linalg.qr(stacked[rows], mode="economic", pivoting=True)
         self.projector = q[np.argsort(rows)[:rank]].T
         self._check_rank(ridge[free][self.order] > 0)
+        self._root = lapack.dtrtri(self.upper)[0][np.argsort(self.order)] / self.sizes[:, None]
 
     def _check_rank(self, has_prior: Mask) -> None:
         pivots = np.abs(self.upper.diagonal())
@@ -224,20 +220,8 @@ class Orthogonal(Precision):
         scaled_prior = (prior_score[self.free] / self.sizes)[self.order].astype(float)
         target = self.projector @ lapack.dtrtrs(self.whitener, scaled_slope, trans=1)[0]
         target += lapack.dtrtrs(self.upper, scaled_prior, trans=1)[0]
-        step = np.zeros(self.size)
-        step[self.free] = lapack.dtrtrs(self.upper, target)[0][np.argsort(self.order)] / self.sizes
-        return step
-
-    @cached_property
-    def _root(self) -> Floats:
-        root: Floats = lapack.dtrtri(self.upper)[0][np.argsort(self.order)] / self.sizes[:, None]
-        return root
-
-    def _solve(self, scores: Floats) -> Floats:
-        return self._root @ (self._root.T @ scores)
-
-    def covariance(self, rough: bool = False) -> Covariance:
-        return Covariance.of(self._spread(self._root))
+        step = lapack.dtrtrs(self.upper, target)[0][np.argsort(self.order)]
+        return self._spread(step / self.sizes)
 
 
 class Wide(Precision):

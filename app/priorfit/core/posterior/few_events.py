@@ -5,7 +5,7 @@ calls for draws from the exact density.
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -15,7 +15,7 @@ from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.families import Family
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.observations import Observations
-from priorfit.core.likelihood.rows import Rows
+from priorfit.core.likelihood.rows import Combined, Rows, Summary
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.levels import inverse_roots
 from priorfit.core.linalg.passes import Derivatives
@@ -222,13 +222,30 @@ def skew_score(found: Solution, rows: Rows, theta: Floats, now: bool = True) -> 
         roots.append(inverse_roots(squares / (found.noise or 1.0)))
     columns = np.concatenate([block.columns.ravel() for block in blocks])
     given_the_rest = Covariance.by_level(np.empty((len(theta), 0)), columns, roots)
-    about = rows.family, theta.tobytes(), given_the_rest.own.tobytes()
-    score: Floats = rows.ask("skew", about, lambda p: _skew(p, theta, given_the_rest), now=now)
+    # Rows that are gone are taken to push by a mix of these: a level's push goes with its variance.
+    mix = np.zeros((len(theta), 4))
+    for block, root in zip(blocks, roots, strict=True):
+        mix[block.columns[:, 0], 2] = root[:, 0, 0] ** 2
+    mix[0, 0], mix[:, 1], mix[:, 3] = 1, theta, mix[:, 2] * theta
+
+    def pushes(piece: Observations) -> Floats:
+        eta = piece.predictor(theta)
+        low, high = (piece.derivatives(eta + nudge)[2] for nudge in (-NUDGE, NUDGE))
+        return np.asarray((low - high) / (4 * NUDGE) * given_the_rest.own_variances(piece.matrix))
+
+    def total(part: Rows) -> Any:
+        if isinstance(part, Combined):
+            return sum(map(total, part.parts))
+        if not isinstance(part, Summary):
+            about = rows.family, theta.tobytes(), given_the_rest.own.tobytes()
+            return part.ask("skew", about, lambda p: p.matrix.sums(p.weights * pushes(p)), now=now)
+        if not isinstance(few := part.sample, Observations):
+            return 0
+        # A sampled row must not push its own level for all the rows that it stands for.
+        shares = few.weights * few.derivatives(few.predictor(theta))[3]
+        lines = few.matrix.times(mix)
+        fitted = np.linalg.lstsq(lines.T * shares @ lines, few.weights * pushes(few) @ lines)[0]
+        return part.quadratic.gram.times(mix @ fitted)
+
+    score: Floats = total(rows)
     return score
-
-
-def _skew(rows: Observations, theta: Floats, levels: Covariance) -> Floats:
-    eta = rows.predictor(theta)
-    low, high = (rows.derivatives(eta + nudge)[2] for nudge in (-NUDGE, NUDGE))
-    pushes = rows.weights * (low - high) / (4 * NUDGE) * levels.own_variances(rows.matrix)
-    return rows.matrix.sums(pushes)

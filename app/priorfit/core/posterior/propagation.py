@@ -56,10 +56,12 @@ def approximate(
     sited = free[(penalty.kinked | (penalty.tail_weight > 0))[free] & (noise > 0)]
     if len(sited):
         factor, step, cavity, tilted = _propagate(squares, penalty, point, noise, sited)
+        covariance = factor.covariance()
     else:
         factor = known if known and known.is_of(free) else factorize(squares, penalty.ridge, free)
-        cavity, step, tilted = Cavity(1 / factor.variances(), np.zeros(len(free))), 0 * point, None
-    moments = point + step, factor.covariance().scaled(noise)
+        covariance, step, tilted = factor.covariance(), 0 * point, None
+        cavity = Cavity(1 / covariance.variances()[free], step[free])
+    moments = point + step, covariance.scaled(noise)
     return Approximation(squares, penalty, noise, point, *moments, free, cavity, sited, tilted)
 
 

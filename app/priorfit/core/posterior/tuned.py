@@ -15,6 +15,7 @@ from priorfit.core.priors.penalty import Penalty
 from priorfit.core.solve.solution import Solution
 
 TAIL = 0.025  # where the widened prior matches Student's t
+UNNOTICED = 5e-4  # a share of a variance, which is tuned no more closely
 LEAST_TRACE, LEAST_RELIABILITY = 1e-12, 1e-3  # of levels that the rows say nothing about
 # With more levels than this, the overlaps between their estimates are too small to matter.
 FEW_LEVELS = 200
@@ -66,7 +67,8 @@ def doubt(found: Solution, df: float) -> Floats:
             own, reliability = information(found, block)
             ratio = special.stdtrit(own, TAIL) / special.stdtrit(max(df, 1), TAIL)
             widening = ratio**2 * (own - OFF_ZERO) / own
-            factors[block.columns] = max(np.mean(1 + (widening - 1) / reliability), 1)
+            if (excess := np.mean((widening - 1) / reliability)) > UNNOTICED:
+                factors[block.columns] += excess
     return factors
 
 
@@ -76,7 +78,7 @@ def softened(found: Solution, factors: Floats | None = None) -> Penalty:
     ridge, joint = penalty.ridge.copy(), penalty.joint
     if sites:
         ridge[sites.columns] = sites.precision
-    if factors is not None:
+    if factors is not None and factors.max() > 1:
         ridge /= factors
         joint = tuple(LevelSquares(at, square / factors[at[0, 0]]) for at, square in joint)
     moved = point - penalty.ridge / ridge * (point - penalty.loc)

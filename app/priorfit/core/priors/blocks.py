@@ -1,12 +1,10 @@
 """Normal priors that a block of coefficients share, with the step that tunes each.
 
-A block has some levels, each with the same few coefficients and the same prior. A step is that of
-Fellner (1986) and Schall (1991), whose fixed point maximises the evidence, as REML does. A weak
-prior of τ^½ keeps a scale off zero (Chung et al. 2013).
+A block has some levels, each with the same few coefficients and the same prior. The fixed point of
+its step maximises the evidence, as REML does. A weak prior of τ^½ keeps a scale off zero (Chung et
+al. 2013).
 """
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
@@ -17,17 +15,20 @@ from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.lazy import cached_property
 
 OFF_ZERO = 0.5
+CURVE_OFF_ZERO = 0.15  # many curves are in truth straight
 # Levels that the rows cannot tell apart would let a scale run off, so it also has a half-normal
 # prior, at which the term varies this many times as much as the target.
 WIDEST = 25.0
+FIRST_SHARE = 0.1  # of the signal, which a term starts with
 # A scale that the data all but ignore still gets a finite step.
-LEAST_FREEDOM = 1e-9
+LEAST_FREEDOM, LEAST_VARIANCE = 1e-9, 1e-30
 ROUGHNESS_ROUNDING = 1e-14
+CONSTANT_SLOPE = 1e-12  # the share that is added to a metric's diagonal, to keep it invertible
 
 
 @dataclass(frozen=True)
-class Block(ABC):
-    """`logs` are its tuned parameters, and `scale` is one that was stated in their place."""
+class Block:
+    """One coefficient a level, of variance τ². `logs` tune it, unless a `scale` was stated."""
 
     columns: Indices  # a row for each level
     scale: float | None = None
@@ -45,125 +46,91 @@ class Block(ABC):
     def width(self) -> int:
         return int(self.columns.shape[1])
 
-    @property
-    def covariance(self) -> Floats:
-        """Of one level's coefficients."""
-        return np.linalg.inv(self.precision)
-
-    def at(self, logs: Floats) -> Self:
-        return replace(self, logs=logs)
-
-    def logs_of(self, covariance: Floats) -> Floats:
-        """Those that give a level this covariance."""
-        return self.first()
-
-    @abstractmethod
-    def first(self) -> Floats:
-        """The `logs` to start from."""
-
-    @property
-    @abstractmethod
-    def precision(self) -> Floats:
-        """Of one level's coefficients."""
-
-    @property
-    @abstractmethod
-    def variances(self) -> Floats:
-        """The squared scale of each of a level's coefficients, as a reply gives it."""
-
-    @abstractmethod
-    def improved(self, squares: Floats, covariance: Floats) -> Floats:
-        """Better `logs`, from the sums over levels of the fit's u uᵀ and of its covariance."""
-
-
-@dataclass(frozen=True)
-class ScaledBlock(Block):
-    """A precision of `structure` / τ², plus `fixed` / `signal` where `structure` says nothing."""
-
-    structure: Floats = field(default_factory=lambda: np.ones((1, 1)))
-    fixed: Floats | float = 0.0
-
-    off_zero: ClassVar[float] = OFF_ZERO
-
     @cached_property
     def variance(self) -> float:
         return self.scale**2 if self.scale else float(np.exp(self.logs[0]))
 
     @property
     def variances(self) -> Floats:
-        return np.array([self.variance] * self.width)
+        """The squared scale of each of a level's coefficients, as a reply gives it."""
+        return np.full(self.width, self.variance)
+
+    @property
+    def covariance(self) -> Floats:
+        """Of one level's coefficients."""
+        return np.diag(self.variances)
+
+    @property
+    def precision(self) -> Floats:
+        return np.diag(1 / self.variances)
+
+    def at(self, logs: Floats) -> Self:
+        return replace(self, logs=logs)
+
+    def first(self, covariance: Floats | None) -> Floats:
+        """The `logs` to start from, which may be those of an earlier `covariance`."""
+        return np.log([self.signal])
+
+    def improved(self, squares: Floats, covariances: Floats, growth: float) -> Floats:
+        """Better `logs`, from the sum over levels of the fit's u uᵀ, and each level's covariance.
+
+        `growth` is the factor by which φ is about to move. This step is MacKay's (1992), with
+        `signal` as one pseudo-observation to keep τ off zero.
+        """
+        freedom = max(len(covariances) - covariances.sum() / self.variance, LEAST_FREEDOM)
+        return np.log([(max(squares.item(), 0) + self.signal) / (freedom + 1)])
+
+
+@dataclass(frozen=True)
+class Roughness(Block):
+    """A curve's precision: `structure` / τ², plus `fixed` / `signal` where that says nothing."""
+
+    structure: Floats = field(kw_only=True)
+    fixed: Floats = field(kw_only=True)
+    # The eigenvalues of `structure` over those of `fixed`. Far out in x, `fixed` is the stronger.
+    spectrum: Floats = field(kw_only=True)
 
     @property
     def precision(self) -> Floats:
         return self.structure / self.variance + self.fixed / self.signal
-
-    def first(self) -> Floats:
-        return np.empty(0) if self.scale else np.log([0.1 / self._share])
 
     @property
     def _share(self) -> float:
         """The term's share of the signal at τ = 1, were its coefficients independent."""
         return float(self.metric.trace() / self.structure.diagonal().max()) + TINY
 
-    @property
-    def penalised(self) -> float:
-        """The number of directions that τ governs."""
-        return len(self.columns)
+    def first(self, covariance: Floats | None) -> Floats:
+        return np.log([FIRST_SHARE / self._share])
 
-    def freedom(self, covariance: Floats) -> float:
-        """How many of the penalised directions the data, and not the prior, have set."""
-        held = np.vdot(self.structure, covariance) / self.variance
-        return max(float(self.penalised - held), LEAST_FREEDOM)
-
-    def improved(self, squares: Floats, covariance: Floats) -> Floats:
-        if self.scale:
-            return self.logs
-        total = np.vdot(self.structure, squares) + self.off_zero * self.variance
-        return np.log([total / (self.freedom(covariance) + self.variance * self._share / WIDEST)])
+    def improved(self, squares: Floats, covariances: Floats, growth: float) -> Floats:
+        """The step of Fellner (1986) and Schall (1991)."""
+        structure, variance = self.structure, self.variance
+        penalised = (self.spectrum / (self.spectrum + variance / self.signal)).sum()
+        freedom = max(penalised - np.vdot(structure, covariances) / variance, LEAST_FREEDOM)
+        # A straight line's roughness is all rounding, which must not decide the scale.
+        rounding = ROUGHNESS_ROUNDING * structure.diagonal() @ squares.diagonal()
+        total = np.vdot(structure, squares) + rounding + CURVE_OFF_ZERO * variance
+        return np.log([total / (freedom + variance * self._share / WIDEST)])
 
 
 @dataclass(frozen=True)
-class Levels(ScaledBlock):
-    """Exchangeable levels of one coefficient each."""
+class Levels(Block):
+    """Exchangeable levels. Their step is Fisher scoring, as if their estimates were independent."""
 
     exchangeable = True
 
-    def logs_of(self, covariance: Floats) -> Floats:
-        return self.first() if self.scale else np.log(covariance[0])
+    def first(self, covariance: Floats | None) -> Floats:
+        start = FIRST_SHARE / (self.metric + TINY) if covariance is None else covariance
+        return np.log(start.ravel())
+
+    def improved(self, squares: Floats, covariances: Floats, growth: float) -> Floats:
+        variance, freedom = growth * self.variance, 1 - covariances.ravel() / self.variance
+        score = squares[0, 0] / variance - freedom.sum() - variance * self.metric[0, 0] / WIDEST
+        return np.log([variance * _scored(score, freedom @ freedom)])
 
 
 @dataclass(frozen=True)
-class Roughness(ScaledBlock):
-    """A curve's. Many are in truth straight, so its scale may come nearer to zero."""
-
-    # The eigenvalues of `structure` over those of `fixed`. Far out in x, `fixed` is the stronger.
-    spectrum: Floats = field(default_factory=lambda: np.empty(0))
-
-    off_zero = 0.15
-
-    @property
-    def penalised(self) -> float:
-        return float(np.sum(self.spectrum / (self.spectrum + self.variance / self.signal)))
-
-    def improved(self, squares: Floats, covariance: Floats) -> Floats:
-        """A straight line's roughness is all rounding, which must not decide the scale."""
-        rounding = np.diag(ROUGHNESS_ROUNDING * squares.diagonal())
-        return super().improved(squares + rounding, covariance)
-
-
-@dataclass(frozen=True)
-class PooledRidge(ScaledBlock):
-    """MacKay's update (1992), with `signal` as one pseudo-observation to keep τ off zero."""
-
-    def first(self) -> Floats:
-        return np.log([self.signal])
-
-    def improved(self, squares: Floats, covariance: Floats) -> Floats:
-        return np.log([(squares.item() + self.signal) / (self.freedom(covariance) + 1)])
-
-
-@dataclass(frozen=True)
-class CorrelatedLevels(Block):
+class CorrelatedLevels(Levels):
     """Levels whose coefficients have any covariance Σ, or `scale`² I.
 
     `logs` is the matrix logarithm of Σ, in the coordinates where the metric is the identity.
@@ -171,16 +138,16 @@ class CorrelatedLevels(Block):
 
     independent: bool = False  # Σ is diagonal
 
-    exchangeable = True
-
-    def _allowed(self, square: Floats) -> Floats:
-        return np.diag(square.diagonal()) if self.independent else square
+    @cached_property
+    def _allowed(self) -> Floats:
+        """Ones at the cells of Σ that are tuned."""
+        return np.eye(self.width) if self.independent else np.ones_like(self.metric)
 
     @cached_property
     def _whitener(self) -> Floats:
         """W, with W Σ Wᵀ in those coordinates."""
-        ridge = np.diag(1e-12 * self.metric.diagonal() + TINY)  # a slope may be constant
-        return np.asarray(lapack.dpotrf(self._allowed(self.metric) + ridge)[0])
+        ridge = np.diag(CONSTANT_SLOPE * self.metric.diagonal() + TINY)
+        return np.asarray(lapack.dpotrf(self._allowed * self.metric + ridge)[0])
 
     @cached_property
     def _axes(self) -> tuple[Floats, Floats]:
@@ -192,39 +159,55 @@ class CorrelatedLevels(Block):
     @cached_property
     def covariance(self) -> Floats:
         if self.scale:
-            return super().covariance
-        return _squared(lapack.dtrtri(self._whitener)[0] @ self._axes[0])
+            return np.eye(self.width) * self.scale**2
+        root: Floats = lapack.dtrtri(self._whitener)[0] @ self._axes[0]
+        return root @ root.T
 
     @property
     def variances(self) -> Floats:
         return self.covariance.diagonal()
 
-    @cached_property
+    @property
     def precision(self) -> Floats:
-        return np.eye(self.width) / self.scale**2 if self.scale else _squared(self._axes[1].T)
+        return super().precision if self.scale else self._axes[1].T @ self._axes[1]
 
-    def first(self) -> Floats:
-        return np.empty(0) if self.scale else np.log(0.1) * np.eye(self.width).ravel()
+    def first(self, covariance: Floats | None) -> Floats:
+        if covariance is None:
+            return _logarithm(FIRST_SHARE * np.eye(self.width))
+        return _logarithm(self._whitener @ covariance @ self._whitener.T)
 
-    def logs_of(self, covariance: Floats) -> Floats:
-        whitened = self._whitener @ covariance @ self._whitener.T
-        return self.first() if self.scale else _mapped(whitened, _floored_log).ravel()
+    def improved(self, squares: Floats, covariances: Floats, growth: float) -> Floats:
+        """In the coordinates where Σ is the identity, and with each square as a line of cells."""
+        (root, into), width, ones = self._axes, self.width, np.eye(self.width)
+        freedom = ones.ravel() - covariances.reshape(-1, width**2) @ _both_sides(into).T
+        score = into @ squares @ into.T / growth - growth * root.T @ root / WIDEST + OFF_ZERO * ones
+        score, allowed = score.ravel() - np.ones(len(freedom)) @ freedom, self._allowed.ravel()
+        information = (
+            (freedom.T @ freedom).reshape([width] * 4).swapaxes(1, 2).reshape(width**2, -1)
+        )
+        curvature = allowed[:, None] * information * allowed + OFF_ZERO * np.eye(width**2)
+        step = lapack.dgesv(curvature, allowed * score)[2].reshape(width, width)
+        # A turn must not narrow an axis that only the prior holds up, or Σ would hardly turn.
+        turns = np.minimum(np.vecdot(step, step * (1 - ones)), 1)
+        steps, axes = _eigen(step + ones * turns * OFF_ZERO / curvature.diagonal()[:: width + 1])
+        # Along each axis of Newton's step, the scalar one keeps Σ positive.
+        cells = _both_sides(axes)[:, :: width + 1]
+        known = np.vecdot(cells.T @ information, cells.T)
+        root = root @ axes * np.sqrt(growth * _scored((known + OFF_ZERO) * steps - OFF_ZERO, known))
+        return _logarithm(root @ root.T)
 
-    def improved(self, squares: Floats, covariance: Floats) -> Floats:
-        """The scalar step for matrices. Half of it is the MM step of Zhou et al. (2019)."""
-        if self.scale:
-            return self.logs
-        # Where Σ is the identity, the half step G solves G freedom G = total.
-        (root, into), ones = self._axes, np.eye(self.width)
-        squares, covariance = self._allowed(squares), self._allowed(covariance)
-        total = into @ squares @ into.T + OFF_ZERO * ones
-        freedom = len(self.columns) * ones - into @ covariance @ into.T + root.T @ root / WIDEST
-        values, vectors = _eigen(freedom)
-        sizes = np.sqrt(np.maximum(values, LEAST_FREEDOM))
-        half, inverse = vectors * sizes, vectors / sizes
-        middle = _mapped(half.T @ total @ half, lambda values: np.maximum(values, TINY) ** 0.5)
-        step = root @ inverse @ middle @ inverse.T
-        return _mapped(_squared(step), _floored_log).ravel()
+
+def _scored(score: Floats, information: Floats) -> Floats:
+    """The factor v on a variance at which score − information (v − 1) + OFF_ZERO / v is zero."""
+    information = np.maximum(information, LEAST_FREEDOM)
+    half = (score + information) / 2
+    far = np.abs(half) + np.sqrt(half**2 + OFF_ZERO * information)
+    return np.asarray(np.where(half > 0, far / information, OFF_ZERO / far))
+
+
+def _both_sides(square: Floats) -> Floats:
+    """What takes the cells of X to those of `square` X `square`ᵀ: a quicker `np.kron`."""
+    return np.asarray(square[:, None, :, None] * square[:, None]).reshape(square.size, -1)
 
 
 def _eigen(symmetric: Floats) -> tuple[Floats, Floats]:
@@ -233,15 +216,6 @@ def _eigen(symmetric: Floats) -> tuple[Floats, Floats]:
     return values, vectors
 
 
-def _floored_log(values: Floats) -> Floats:
-    return np.log(np.maximum(values, 1e-30))
-
-
-def _squared(root: Floats) -> Floats:
-    return root @ root.T
-
-
-def _mapped(symmetric: Floats, function: Callable[[Floats], Floats]) -> Floats:
-    """A function of a matrix, through its eigenvalues."""
+def _logarithm(symmetric: Floats) -> Floats:
     values, vectors = _eigen(symmetric)
-    return np.asarray(vectors * function(values) @ vectors.T)
+    return np.ravel(vectors * np.log(np.maximum(values, LEAST_VARIANCE)) @ vectors.T)

@@ -1,7 +1,7 @@
 """The tuned part of the priors, at some value."""
 
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +23,16 @@ class Sites(NamedTuple):
     sweeps: int = 0
     freedom: float = 0.0  # the effective parameters, which count the choice of each λ too
 
+    @property
+    def as_ridge(self) -> "Sites":
+        return Sites(self.columns, self.ridge, 0 * self.pull, self.ridge)
+
+    def added_to(self, penalty: Penalty) -> Penalty:
+        ridge, loc = penalty.ridge.copy(), penalty.loc.copy()
+        ridge[self.columns] = self.precision
+        loc[self.columns] += self.pull / self.precision
+        return replace(penalty, ridge=ridge, loc=loc)
+
 
 @dataclass(frozen=True)
 class Scales:
@@ -33,11 +43,9 @@ class Scales:
     noise: float | None = None  # once the blocks are tuned, the φ that fixed their strengths
 
     def at(self, logs: Floats) -> "Scales":
-        if not len(logs):
-            return self
-        starts = accumulate((len(block.logs) for block in self.blocks), initial=0)
-        pairs = zip(self.blocks, starts, strict=False)
-        return replace(self, blocks=tuple(b.at(logs[at : at + len(b.logs)]) for b, at in pairs))
+        ends = pairwise(accumulate((len(block.logs) for block in self.blocks), initial=0))
+        blocks = tuple(b.at(logs[slice(*own)]) for b, own in zip(self.blocks, ends, strict=True))
+        return Scales(blocks, self.unseen, self.sites)
 
     def block_of(self, span: slice) -> Block:
         """The first that lies in these columns."""
@@ -53,7 +61,7 @@ class Scales:
     def penalty(
         self, priors: Priors, units: Floats, noise: float, searched: float
     ) -> tuple[Floats, Penalty]:
-        """Each coefficient's strength, and the penalty that they make."""
+        """Each coefficient's strength, and the penalty that they make, but for the `sites`."""
         variances, tuned_at = np.full(len(units), self.unseen), self.noise or noise
         if self.blocks:
             variances = self.of_pools(priors.pool.max() + 1)[priors.pool]
@@ -67,8 +75,6 @@ class Scales:
         if self.factors is not None:
             variances *= self.factors
         strengths = priors.strengths(noise, variances * (noise / tuned_at), searched)
-        if self.sites:
-            strengths[self.sites.columns] = self.sites.ridge / units[self.sites.columns] ** 2
         penalty = priors.penalty(strengths, units, noise)
         return strengths, replace(penalty, joint=tuple(joint)) if joint else penalty
 

@@ -6,14 +6,12 @@ prior, so the fit ends as an ordinary ridge with a λ for each coefficient.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from priorfit.core.arrays import Floats
 from priorfit.core.kernels.mixture import mix
 from priorfit.core.linalg.quadratic import LeastSquares
-from priorfit.core.priors.penalty import Penalty
 from priorfit.core.priors.scales import Sites
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Solution
@@ -33,6 +31,7 @@ LEAST_SITE = 0.1
 # In posterior sds. Between two modes the sites can circle, so it grows with the sweeps.
 TOLERANCE, PATIENCE = 0.04, 8
 TALL_TOLERANCE = 0.002  # A tall table has several ways to start, which must all end alike.
+LONE_ERROR = 0.1  # the share of the tolerance that may go unchecked
 MOST_DAMPING, LEAST_DAMPING = 0.3, 0.9
 # A ridge that is this share of a column's own curvature only breaks exact ties.
 FAINT = 1e-7
@@ -57,21 +56,18 @@ def first_sites(problem: Problem, squares: LeastSquares, noise: float) -> Sites 
     return Sites(columns, precision, np.zeros(len(columns)), precision)
 
 
-def with_sites(penalty: Penalty, sites: Sites) -> Penalty:
-    ridge, loc = penalty.ridge.copy(), penalty.loc.copy()
-    ridge[sites.columns] = sites.precision
-    loc[sites.columns] += sites.pull / sites.precision
-    return replace(penalty, ridge=ridge, loc=loc)
-
-
 def adapt(sites: Sites, found: Solution, solve: Callable[[Sites], Solution]) -> Sites:
     """From sites and the solution under them. Sites that are near enough stay as they are."""
-    damping, last_error = LEAST_DAMPING, np.inf
+    damping, last_error = LEAST_DAMPING if is_crowded(found.problem) else 1.0, np.inf
     tolerance = TALL_TOLERANCE if found.problem.rows.count > SMALL_TABLE else TOLERANCE
     while True:
         wanted, error = _matched(sites, found)
         if error < tolerance * (1 + (sites.sweeps / PATIENCE) ** 2):
             return sites if sites.sweeps and last_error == np.inf else wanted
+        # A lone site's cavity moves only with φ, by about this share.
+        lone = len(sites.columns) == 1 and found.penalty.is_smooth and not found.penalty.has_tails
+        if lone and (1 + error**2) < LONE_ERROR * tolerance / error * found.spare_rows:
+            return wanted
         if sites.sweeps:
             damping *= 0.7 if error > last_error else 1.1
             damping = min(max(damping, MOST_DAMPING), LEAST_DAMPING)

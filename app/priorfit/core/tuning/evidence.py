@@ -11,10 +11,10 @@ from priorfit.core.arrays import TINY, Floats
 from priorfit.core.likelihood.partitioned import Partitioned
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.precision import Blocked
-from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
+from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.linalg.row_gram import RowGram
 from priorfit.core.posterior.few_events import skew_score
-from priorfit.core.priors.blocks import Block, PooledRidge
+from priorfit.core.priors.blocks import Block
 from priorfit.core.priors.penalty import Penalty
 from priorfit.core.priors.scales import UNTUNED, Scales, Sites
 from priorfit.core.solve.convex import Minimum
@@ -22,7 +22,7 @@ from priorfit.core.solve.heavy_tails import minimize, search_modes
 from priorfit.core.solve.newton import FINE, ROUGH
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Goal, Position, Solution
-from priorfit.core.tuning.adaptive import adapt, first_sites, is_crowded, with_sites
+from priorfit.core.tuning.adaptive import adapt, first_sites, is_crowded
 from priorfit.core.tuning.fixed_point import fixed_point
 from priorfit.core.tuning.pooling import loosening
 
@@ -31,168 +31,205 @@ MODE_CHANGES, LEAST_GAIN = 4, 1e-6  # another mode must lower the objective by t
 ENOUGH = 5e-4
 SETTLED = 3e-7  # Newton's method asks for this once its steps move no predictor by 0.005
 FASTEST_FALL = 0.25  # of φ, in one Newton step
+LONGEST_STEP = 1.0  # of the logarithm of a variance, likewise
+INNER_SHARE = 1e-3  # of the last move of the scales: how closely the next minimum is found
+TIE_BREAKER = 1e-11  # a share of each column's curvature
 
 
 def settle(
     problem: Problem, goal: Goal, here: Position, before: Solution | None, tolerance: float
 ) -> Solution:
     """Minimise over a quadratic, at the noise and scales that its own minimum implies."""
-    search, squares = _Search(problem, goal, here, before), here.squares
-    tolerance = ROUGH if goal.quick else tolerance
-    at, thorough = search.first_guess(before), problem.priors.has_tails and not goal.quick
+    search, tolerance = _Search(problem, goal, here, before), ROUGH if goal.quick else tolerance
+    found, unshrunk = None, None
     if before and before.scales.noise and tolerance < SETTLED and not here.rows.is_linear:
-        at, search.unshrunk = at[:1], before.unshrunk
+        unshrunk = before.unshrunk
     elif problem.priors.tunes_roughly:
         # The blocks go first, with next to no prior on the adaptive columns, to agree with REML.
         earlier = search.scales.sites
-        at = search.tune_adaptive(search.tune_blocks(at, max(tolerance, ENOUGH), before), earlier)
-    if thorough and not before:
-        search.point = search_modes(squares, search.penalty(at)[2], here.point)
-    for _ in range(MODE_CHANGES):
-        tunes = search.seeks_noise or len(at) > 1
-        at, at_jump = fixed_point(search.improve, at, tolerance) if tunes else (at, False)
-        latest = search.latest if tunes and not thorough else None
-        found = latest or search.solve(at, tolerance)
-        found.at_jump, found.unshrunk = at_jump, search.unshrunk
-        if not thorough:
-            break
-        search.point = search_modes(squares, found.penalty, search.point)
-        rival = squares.at(search.point)[0] + found.penalty.value(search.point)
-        if rival >= found.objective * (1 - LEAST_GAIN):
-            break
+        found = search.tune_blocks(ENOUGH if problem.earlier else max(tolerance, ENOUGH), before)
+        unshrunk = search.tune_adaptive(found, earlier)
+    if problem.priors.has_tails and not goal.quick:
+        found = search.tune_modes(tolerance, afresh=not before)
+    elif found and not (search.scales.sites or search.follows_noise):
+        found = search.standing(found)
+    else:
+        found = search.tune(tolerance)
+    found.unshrunk = unshrunk
     if isinstance(here.rows, Partitioned) and not goal.quick:  # to share the next expansion's pass
-        skew_score(found, here.rows, squares.basis.apply(found.minimum.point), now=False)
+        skew_score(found, here.rows, here.squares.basis.apply(search.point), now=False)
     return found
 
 
 class _Search:
-    """Its unknowns are the logarithm of φ, and then each block's `logs`."""
+    """Its unknowns are the logarithm of φ and, until `scales.noise` fixes them, the blocks'."""
 
     def __init__(
         self, problem: Problem, goal: Goal, here: Position, before: Solution | None
     ) -> None:
-        self.problem, self.goal, self.squares, self.point = problem, goal, here.squares, here.point
+        self.problem, self.goal, self.rows = problem, goal, here.rows
+        self.squares, self.point, priors = here.squares, here.point, problem.priors
         self.held = problem.held if goal.dropped is None else problem.held | goal.dropped
-        self.seeks_noise = problem.noise is None and problem.priors.depends_on_noise
+        self.seeks_noise = problem.noise is None and priors.depends_on_noise
+        self.follows_noise = priors.states_scales or priors.has_tails  # even at fixed scales
         self.scales = before.scales if before else first_scales(problem)
-        self.latest: Solution | None = None
-        self.unshrunk: Minimum | None = None
-        self._rows, self._last_move = here.rows, 1.0
+        self.noise = problem.noise or (before and before.assumed_noise) or self._first_noise()
         self._skew: Floats | None = None
-        self._finest = (ROUGH if goal.quick else FINE) / 10
+        self._built: tuple[Floats, Penalty] | None = None  # at this noise and these scales
 
-    def first_guess(self, before: Solution | None) -> Floats:
-        problem, noise = self.problem, self.problem.noise or 1.0
-        if before:
-            noise = before.assumed_noise or 1.0
-        elif problem.earlier:
-            noise = problem.earlier.noise
-        elif self.seeks_noise:
-            # φ can have three solutions when a prior is far from the data. The smallest is wanted.
-            rows, priors, least = problem.rows.count, problem.priors, problem.null.value / 2
-            if priors.states_scales or priors.has_tails or not priors.tunes_roughly:
-                saturated = np.count_nonzero(~self.held) >= rows
-                least = least / rows if saturated else _least_pearson(self.squares.quadratic)
-            noise = max(least / rows, problem.least_noise)
-        return np.concatenate([[np.log(noise)], *(block.logs for block in self.scales.blocks)])
+    def _first_noise(self) -> float:
+        problem, rows = self.problem, self.problem.rows.count
+        if problem.earlier or not self.seeks_noise:
+            return problem.earlier.noise if problem.earlier else 1.0
+        # φ can have three solutions when a prior is far from the data. The smallest is wanted.
+        least = problem.null.value / 2
+        if self.follows_noise or not problem.priors.tunes_roughly:
+            saturated = np.count_nonzero(~self.held) >= rows
+            least = least / rows if saturated else _least_pearson(self.squares)
+        return max(least / rows, problem.least_noise)
 
-    def tune_blocks(self, at: Floats, tolerance: float, before: Solution | None) -> Floats:
-        """Fix their strengths, after which φ is the only unknown."""
-        family = self._rows.family
-        if before and not self.goal.quick:
-            self._skew = skew_score(before, self._rows, self.squares.quadratic.point)
-        first = first_sites(self.problem, self.squares, self._noise(at))
+    def tune_blocks(self, tolerance: float, before: Solution | None) -> Solution | None:
+        """Fix their strengths. Returns the solution at those, if one is at hand."""
+        problem, family, found = self.problem, self.rows.family, None
+        first = first_sites(problem, self.squares, self.noise)
         self.scales = Scales(self.scales.blocks, self.scales.unseen, first)
-        if len(at) > 1 and before and not (family.canonical and family.convex):
+        if self._tuned_blocks:
+            if (before or (problem.earlier and not self.rows.is_linear)) and not self.goal.quick:
+                near = before or self.solve(ROUGH)
+                self._skew = skew_score(near, self.rows, self.squares.quadratic.point)
             # A row's curvature can vanish while its slope does not, so an expansion gets one step.
-            if np.abs((better := self.improve(at)) - at).max() > tolerance:
-                at, self.latest = better, self.solve(better, ROUGH)
-        elif len(at) > 1:
-            at, _ = fixed_point(self.improve, at, tolerance)
-        factors = loosening(self.latest) if self.latest else None
-        self.scales = replace(self.scales.at(at[1:]), factors=factors, noise=self._noise(at))
-        stands = factors is None and not self.problem.priors.monotone.any()
-        self.latest = self.latest if stands else None
-        return at[:1].copy()
+            once = bool(before) and not (family.canonical and family.convex)
+            found = self.tune(tolerance, once)
+        factors = loosening(found) if found else None
+        self.scales = replace(self.scales, factors=factors, noise=self.noise)
+        if factors is not None or problem.priors.monotone.any():
+            self._built = found = None
+        return found
 
-    def tune_adaptive(self, at: Floats, earlier: Sites | None) -> Floats:
-        """Fix the adaptive prior's strengths, from the `earlier` sites if they still fit."""
+    def tune_adaptive(self, found: Solution | None, earlier: Sites | None) -> Minimum | None:
+        """Fix its strengths, from any `earlier` sites that fit. Returns the minimum without it."""
 
-        def solve(sites: Sites) -> Solution:
-            solution, self.latest = self.solve(at, ROUGH, sites), None
-            at[:] = self._better_noise(solution) if self.seeks_noise else at
+        def solve(sites: Sites, known: Solution | None = None) -> Solution:
+            solution = known or self.solve(ROUGH, sites)
+            self._move(self._better_noise(solution))
             return solution
 
-        if first := self.scales.sites:
-            found = None if is_crowded(self.problem) or self.goal.quick else solve(first)
-            self.unshrunk = found.minimum if found else None
-            sites = earlier if earlier and len(earlier.columns) == len(first.columns) else first
-            found = found if found and sites is first else solve(sites)
-            self.scales = replace(self.scales, sites=adapt(sites, found, solve))
-        return at
+        if not (first := self.scales.sites):
+            return None
+        free = None if is_crowded(self.problem) or self.goal.quick else solve(first, found)
+        sites = earlier if earlier and 1 < len(earlier.columns) == len(first.columns) else first
+        found = free if free and sites is first else solve(sites)
+        self.scales = replace(self.scales, sites=adapt(sites, found, solve))
+        return free.minimum if free else None
 
-    def _noise(self, logs: Floats) -> float:
-        return self.problem.noise or float(np.exp(logs[0]))
+    @property
+    def _tuned_blocks(self) -> list[Block]:
+        return [] if self.scales.noise else [b for b in self.scales.blocks if not b.scale]
 
-    def penalty(self, logs: Floats) -> tuple[Scales, Floats, Penalty]:
-        scales, problem = self.scales.at(logs[1:]), self.problem
-        units, noise = problem.coordinates.units, self._noise(logs)
-        strengths, penalty = scales.penalty(problem.priors, units, noise, self.goal.searched)
-        if len(logs) > 1 and problem.priors.tunes_roughly:
-            penalty = penalty.unbounded(problem.priors.monotone)
-        return scales, strengths, penalty.pinned(self.held) if self.held.any() else penalty
+    def tune(self, tolerance: float, once: bool = False) -> Solution:
+        """The solution where the unknowns stand still, or after one step."""
+        blocks, found = self._tuned_blocks, list[Solution]()
+        if not (blocks or (self.seeks_noise and (self.follows_noise or not self.scales.noise))):
+            return self.standing(self.solve(tolerance))
+        last_move, finest = 1.0, (ROUGH if self.goal.quick else FINE) / 10
 
-    def solve(self, logs: Floats, tolerance: float, sites: Sites | None = None) -> Solution:
-        priors, last = self.problem.priors, self.latest
-        noise = self._noise(logs) if self.seeks_noise else self.problem.noise
-        same = last and self.scales.noise and (sites is None or sites is last.scales.sites)
-        if last and same and not (priors.states_scales or priors.has_tails):
-            # No strength follows φ any more, so the minimum stands.
-            self.latest = replace(last, scales=self.scales, assumed_noise=noise)
-            return self.latest
-        scales, strengths, penalty = self.penalty(logs)
-        penalty = with_sites(penalty, sites) if sites else penalty
-        tuning = priors.tunes_roughly and (sites or len(logs) > 1)
-        if tuning and penalty.is_smooth and not priors.has_tails:
+        def improve(logs: Floats) -> Floats:
+            nonlocal last_move
+            self._move(float(np.exp(logs[0])), logs[1:])
+            found[:] = [self.solve(max(INNER_SHARE * last_move, finest))]
+            better = self._improved(*found)
+            last_move = min(np.abs(better - logs).max(), 1.0)
+            return better
+
+        logs = np.concatenate([[np.log(self.noise)], *(block.logs for block in blocks)])
+        if not once:
+            at_jump = fixed_point(improve, logs, tolerance)
+            found[0].at_jump = at_jump
+        elif (size := np.abs(move := improve(logs) - logs).max()) > tolerance:
+            improve(logs + np.append(move[0], move[1:] / max(size / LONGEST_STEP, 1)))
+        return found[0]
+
+    def tune_modes(self, tolerance: float, afresh: bool) -> Solution:
+        """Under heavy tails, go on to any mode that is lower at the tuned strengths."""
+        if afresh:
+            penalty = self.penalty(self.scales.sites and self.scales.sites.as_ridge)
+            self.point = search_modes(self.squares, penalty, self.point)
+        for _ in range(MODE_CHANGES):
+            at_jump = self.tune(tolerance).at_jump
+            found = replace(self.solve(tolerance), at_jump=at_jump)
+            self.point = search_modes(self.squares, found.penalty, self.point)
+            rival = self.squares.at(self.point)[0] + found.penalty.value(self.point)
+            if rival >= found.objective * (1 - LEAST_GAIN):
+                break
+        return found
+
+    def standing(self, found: Solution) -> Solution:
+        """Once no strength follows φ, the minimum stands, and has the φ that it implies."""
+        noise = found.assumed_noise and self._better_noise(found)
+        found.scales, found.assumed_noise, found.at_jump = self.scales, noise, False
+        return found
+
+    def _move(self, noise: float, logs: Floats | None = None) -> None:
+        if self.follows_noise or not self.scales.noise:
+            self._built = None
+        self.noise = self.problem.noise or noise
+        self.scales = self.scales.at(logs) if logs is not None and len(logs) else self.scales
+
+    def penalty(self, sites: Sites | None) -> Penalty:
+        """With each of these sites as a normal prior."""
+        problem, priors = self.problem, self.problem.priors
+        if not self._built:
+            units = problem.coordinates.units
+            strengths, penalty = self.scales.penalty(priors, units, self.noise, self.goal.searched)
+            if priors.tunes_roughly and not self.scales.noise:
+                penalty = penalty.unbounded(priors.monotone)
+            self._built = strengths, penalty.pinned(self.held) if self.held.any() else penalty
+        return sites.added_to(self._built[1]) if sites else self._built[1]
+
+    def solve(self, tolerance: float, trial: Sites | None = None) -> Solution:
+        """Under some `trial` sites, or else under the ridge that stands for the tuned ones."""
+        problem, sites = self.problem, self.scales.sites
+        penalty = self.penalty(trial or (sites and sites.as_ridge))
+        self.squares = self.squares.under(penalty.joint)
+        tuning = problem.priors.tunes_roughly and (trial or not self.scales.noise)
+        if tuning and penalty.is_smooth and not penalty.has_tails:
             # One step is exact but for rounding, which tuning need not check.
-            squares = self.squares.under(penalty.joint)
-            minimum = Minimum(squares, penalty, penalty.clip(self.point)).stepped()
+            minimum = Minimum(self.squares, penalty, penalty.clip(self.point)).stepped()
         else:
             minimum = minimize(self.squares, penalty, self.point, tolerance)
-        self.latest = Solution(self.problem, minimum, penalty, strengths, scales, noise)
-        self.point = minimum.point
-        return self.latest
+        assert self._built
+        self.point, strengths = minimum.point, self._built[0]
+        if sites and not tuning:
+            strengths = strengths.copy()
+            strengths[sites.columns] = sites.ridge / problem.coordinates.units[sites.columns] ** 2
+        noise = self.noise if self.seeks_noise else problem.noise
+        return Solution(problem, minimum, penalty, strengths, self.scales, noise)
 
-    def improve(self, logs: Floats) -> Floats:
-        found = self.solve(logs, max(1e-3 * self._last_move, self._finest))
-        steps = [self._better_noise(found) if self.seeks_noise else logs[:1]]
-        if len(logs) > 1:
-            gaps = moved = self.point - self.problem.priors.loc
-            if self._skew is not None:
-                # The evidence's slope has a term for how the curvature moves with the levels.
-                moved = gaps + 2 * found.minimum.precision.step(self._skew, 0 * gaps)
-            steps += [_better_scale(found, block, gaps, moved) for block in found.scales.blocks]
-        better = np.concatenate(steps)
-        self._last_move = min(np.abs(better - logs).max(), 1.0)
-        return better
+    def _improved(self, found: Solution) -> Floats:
+        minimum, noise = found.minimum, self._better_noise(found)
+        steps, gaps = [np.log([noise])], minimum.point - self.problem.priors.loc
+        moved = gaps
+        if self._skew is not None and self._tuned_blocks:
+            # The evidence's slope has a term for how the curvature moves with the levels.
+            moved = gaps + 2 * minimum.precision.step(self._skew, 0 * gaps)
+        for block in self._tuned_blocks:
+            columns, own = block.columns, gaps[block.columns]
+            if block.width > 1:
+                covariances = self.noise * minimum.level_covariances(columns)
+            else:
+                own *= self.problem.coordinates.units[columns] ** 2
+                covariances = block.variance * (1 - minimum.freedom[columns, None])
+            squares = own.T @ moved[columns]
+            steps.append(block.improved((squares + squares.T) / 2, covariances, noise / self.noise))
+        return np.concatenate(steps)
 
-    def _better_noise(self, found: Solution) -> Floats:
+    def _better_noise(self, found: Solution) -> float:
+        if not self.seeks_noise:
+            return self.noise
         least, rows = self.problem.least_noise, self.problem.rows
         if not rows.is_linear:  # far from where it was made, a quadratic can promise a perfect fit
             least = max(least, FASTEST_FALL * self.squares.quadratic.pearson / rows.count)
-        return np.log([max(found.residual_noise or 0, least)])
-
-
-def _better_scale(found: Solution, block: Block, gaps: Floats, moved: Floats) -> Floats:
-    minimum, columns, noise = found.minimum, block.columns, found.assumed_noise or 1.0
-    if block.width > 1:
-        squares = gaps[columns].T @ moved[columns]
-        covariance = noise * minimum.level_covariances(columns).sum(axis=0)
-        return block.improved((squares + squares.T) / 2, covariance)
-    columns = columns[:, 0]
-    squares = (gaps * moved)[columns] @ found.problem.coordinates.units[columns] ** 2
-    unlearnt = len(columns) - minimum.freedom[columns].sum()
-    return block.improved(np.array([[max(squares, 0)]]), unlearnt * block.variances[None])
+        return max(found.residual_noise or 0, least)
 
 
 def first_scales(problem: Problem) -> Scales:
@@ -206,25 +243,25 @@ def first_scales(problem: Problem) -> Scales:
     # An equal share for each numeric column and each categorical term.
     share = signal / max(sizes[0] + np.count_nonzero(sizes[1:]), 1)
     pools = {at: np.argwhere(pooled & (priors.pool == at)) for at in np.flatnonzero(sizes).tolist()}
-    blocks: list[Block] = [PooledRidge(own, pool=at, signal=share) for at, own in pools.items()]
+    blocks = [Block(own, pool=at, signal=share) for at, own in pools.items()]
     for block in priors.blocks:
-        metric = problem.moments.diagonal[block.columns].sum(axis=0)[None]
         if block.width > 1:
-            metric = problem.moments.stored().level_squares(block.columns).sum(axis=0)
+            metric = np.einsum("lab->ab", problem.moments.stored().level_squares(block.columns))
+        else:
+            metric = problem.moments.diagonal[block.columns].sum(keepdims=True)
         blocks.append(replace(block, metric=metric / (total * signal), signal=signal))
     known = problem.earlier.covariances if problem.earlier else {}
-    starts = (b.logs_of(known[b.pool]) if b.pool in known else b.first() for b in blocks)
-    return Scales(tuple(map(Block.at, blocks, starts)), share)
+    return Scales(tuple(b if b.scale else b.at(b.first(known.get(b.pool))) for b in blocks), share)
 
 
-def _least_pearson(quadratic: Quadratic) -> float:
+def _least_pearson(squares: LeastSquares) -> float:
     """The residual with no priors at all, which no fit can go below."""
+    quadratic, zeros = squares.quadratic, np.zeros(len(squares.quadratic.point))
     if isinstance(quadratic.gram, RowGram):
         return 0.0
-    size = len(quadratic.point)
-    squares = LeastSquares(quadratic, Basis(np.zeros(size)))
-    factor = Blocked(squares, 1e-11 * squares.diagonal + TINY, np.arange(size))
+    squares = LeastSquares(quadratic, Basis(zeros))
+    factor = Blocked(squares, TIE_BREAKER * squares.diagonal + TINY, np.arange(len(zeros)))
     if not factor.condition:
         return 0.0
-    step = factor.step(quadratic.slope, np.zeros(size))
+    step = factor.step(quadratic.slope, zeros)
     return quadratic.pearson_at(quadratic.at(quadratic.point + step)[0])

@@ -8,36 +8,36 @@ from scipy.linalg import lapack
 from priorfit.core.arrays import Floats
 from priorfit.core.failures import NotConverged
 
-ACCELERATED_ROUNDS = 30
+ACCELERATED_ROUNDS, MEMORY = 30, 5
 COLLINEAR, LARGEST_JUMP = 1e-8, 0.05  # of the last moves; and in the unknowns, which are logs
 CLOSING_ROUNDS = 100
 
 
-def fixed_point(
-    improve: Callable[[Floats], Floats], at: Floats, tolerance: float
-) -> tuple[Floats, bool]:
-    """Where `improve` returns its argument, by Anderson's method (1965); and whether it jumps."""
+def fixed_point(improve: Callable[[Floats], Floats], at: Floats, tolerance: float) -> bool:
+    """Call `improve` until it returns its argument, by Anderson's method (1965), or jumps there."""
     results: list[Floats] = []
     moves: list[Floats] = []
     for _ in range(ACCELERATED_ROUNDS):
         result = improve(at)
         move = result - at
         if np.abs(move).max() < tolerance:
-            return at, False
+            return False
+        first = max(len(moves) - min(int(np.count_nonzero(move)), MEMORY), 0)
         if moves and move @ move > moves[-1] @ moves[-1]:
-            results, moves = [], []
-        depth = min(int(np.count_nonzero(move)), 5)
-        results, moves = [*results[-depth:], result], [*moves[-depth:], move]
+            # The past misleads, but for a step that overshot: the point lies within that.
+            first = len(moves) - int(move @ moves[-1] < 0)
+        results, moves = [*results[first:], result], [*moves[first:], move]
         at = result
         if len(moves) > 1:
             turns, steps = np.diff([moves, results], axis=1)
             leap = -lapack.dgelss(turns.T, move, cond=COLLINEAR)[1][: len(turns)] @ steps
             if (move + leap) @ move > 0:
                 at = result + leap / max(1.0, np.abs(leap).max())
-    return _close_in(improve, at, tolerance), True
+    _close_in(improve, at, tolerance)
+    return True
 
 
-def _close_in(improve: Callable[[Floats], Floats], at: Floats, tolerance: float) -> Floats:
+def _close_in(improve: Callable[[Floats], Floats], at: Floats, tolerance: float) -> None:
     """There may be no fixed point, only a jump over it: close in on that."""
     move = improve(at) - at
     strides = np.maximum(np.abs(move), tolerance)
@@ -53,4 +53,3 @@ def _close_in(improve: Callable[[Floats], Floats], at: Floats, tolerance: float)
         # End on the side where the first coordinate is at least its image.
         at[0] += max(10 * strides[0], min(100 * tolerance, 1e-6))
         improve(at)
-    return at

@@ -33,7 +33,9 @@ def loosening(found: Solution) -> Floats | None:
 def _outlying(found: Solution, block: Block) -> Floats:
     """For a level far from the others, the factor that makes its prior as wide as its effect."""
     columns, variance = block.columns[:, 0], block.variances[0]
-    count, freedom = len(columns), found.minimum.freedom[columns]
+    # Student's curvature vanishes at an outlier, whose level would then seem infinitely far.
+    minimum = found.minimum if found.problem.rows.family.convex else _linear(found)
+    count, freedom = len(columns), minimum.freedom[columns]
     gaps = (found.minimum.point - found.problem.priors.loc)[columns]
     # An estimate's variance is the prior's times its freedom. Its share of all is then Beta.
     scores = gaps**2 / (variance * freedom + TINY) * (freedom > 0)

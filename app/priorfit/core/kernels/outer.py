@@ -1,0 +1,49 @@
+"""Products of a matrix's rows with each other, where the rows are too short or sparse for BLAS."""
+
+from typing import Annotated
+
+import numpy as np
+
+from priorfit.core.arrays import Floats
+from priorfit.core.kernels.compiled import Lines, OutLines, Places, Vector, kernel
+
+Stack = Annotated[Floats, "Array(float64, 3, 'C', readonly=True)"]
+OutStack = Annotated[Floats, "float64[:, :, ::1]"]
+
+
+@kernel
+def add_squares(left: Stack, right: Stack, squares: OutStack) -> None:
+    """Each of a stack of matrices, times the transpose of its like in another."""
+    for a in range(left.shape[1]):
+        for b in range(left.shape[1]):
+            for level in range(len(left)):
+                total = 0.0
+                for at in range(left.shape[2]):
+                    total += left[level, a, at] * right[level, b, at]
+                squares[level, a, b] += total
+
+
+@kernel
+def subtract_gram(starts: Places, columns: Places, values: Vector, square: OutLines) -> None:
+    """Take off RᵀR, where R has these compressed rows."""
+    for row in range(len(starts) - 1):
+        for one in range(starts[row], starts[row + 1]):
+            cells, value = square[columns[one]], values[one]
+            for other in range(np.uintp(starts[row]), np.uintp(starts[row + 1])):
+                cells[np.uintp(columns[other])] -= value * values[other]
+
+
+@kernel
+def add_squares_under(
+    starts: Places, columns: Places, values: Vector, inner: Lines, squares: OutStack
+) -> None:
+    """Each level's square of R `inner` Rᵀ."""
+    width = squares.shape[1]
+    for row in range(len(starts) - 1):
+        for b in range(width):
+            partner, total = row - row % width + b, 0.0
+            for one in range(starts[row], starts[row + 1]):
+                cells, value = inner[columns[one]], values[one]
+                for other in range(np.uintp(starts[partner]), np.uintp(starts[partner + 1])):
+                    total += value * values[other] * cells[np.uintp(columns[other])]
+            squares[row // width, row % width, b] += total
