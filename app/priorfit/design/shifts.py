@@ -97,9 +97,10 @@ class Shifts:
 
 def _divisors(terms: dict[int, Monomial]) -> dict[int, list[int]]:
     """Of each monomial that can be shifted, in lexical order of their powers."""
-    variables = {name: None for term in terms.values() for name in term.variables}
+    if not (variables := {name: None for term in terms.values() for name in term.variables}):
+        return {}
     # The powers are the digits of one number. In an odd base such numbers hash well.
-    base = 1 + 2 * max((term.degree for term in terms.values()), default=0)
+    base = 1 + 2 * max(term.degree for term in terms.values())
     units = {name: base**digit for digit, name in enumerate(variables)}
     places = {(frozenset[Variable](), 0): _ONES}
     for at, term in terms.items():

@@ -58,14 +58,13 @@ def choose_coordinates(moments: Gram, structure: Structure, priors: Priors) -> C
     if len(coupled):
         kept = np.concatenate([[0], coupled])
         products, metric = moments.block(kept) / total, Basis(lift[kept])
-        raw = block + np.eye(len(coupled))
-        covariance = products[1:, 1:] - np.outer(means[coupled], means[coupled])
-        variances[coupled] = (raw * (covariance @ raw)).sum(axis=0)
-        products = metric.adjoint(metric.adjoint(products).T)[1:, 1:]
-        columns = _orthogonalize(raw, products, structure.parents, priors.unstated[coupled])
+        root = _root(metric.adjoint(metric.adjoint(products).T)[1:, 1:])
+        raw, gaps = block + np.eye(len(coupled)), (means - shift)[coupled]
+        variances[coupled] = np.sum((root @ raw) ** 2, axis=0) - (gaps @ raw) ** 2
+        columns = _orthogonalize(raw, root, structure.parents, priors.unstated[coupled])
         block = columns - np.eye(len(coupled))
         lift[coupled] -= shift[coupled] @ block
-        powers[coupled] = np.maximum((columns * (products @ columns)).sum(axis=0), 0)
+        powers[coupled] = np.sum((root @ columns) ** 2, axis=0)
         # What is left of a column is only as exact as the columns that were taken from it.
         rounding[coupled] = DEPENDENT * (np.sqrt(squares[coupled]) @ np.abs(columns)) ** 2
         for place, parents in enumerate(structure.parents):
@@ -86,23 +85,28 @@ def choose_coordinates(moments: Gram, structure: Structure, priors: Priors) -> C
     return Coordinates(basis, units, uninformed, unitless, orthogonal)
 
 
-def _orthogonalize(raw: Floats, products: Floats, parents: list[Indices], unstated: Mask) -> Floats:
+def _root(products: Floats) -> Floats:
+    """R with Rᵀ R = products, and only as many rows as their rank: a pivoted Cholesky factor."""
+    norms = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))
+    upper, order, rank, _ = lapack.dpstrf(products / np.outer(norms, norms), DEPENDENT / 100)
+    return np.asarray(np.triu(upper[:rank])[:, np.argsort(order)] * norms)
+
+
+def _orthogonalize(raw: Floats, root: Floats, parents: list[Indices], unstated: Mask) -> Floats:
     """Take from each raw column all that its unstated parents explain."""
-    columns, absorbs, products = raw.copy(), unstated.copy(), np.ascontiguousarray(products)
+    columns, absorbs, lines = raw.T.copy(), unstated.copy(), root.T.copy()
+    images = np.zeros_like(lines)  # of the finished columns, under the root
     for place, lower in enumerate(parents):
         family = np.append(lower, place)
-        local, column = picked(products, family, family), raw[family, place]
         # The shifted power differs from the raw one only by parents, and starts far nearer.
-        column = (family == place) * 1.0 if unstated[lower].all() else column
+        column = (family == place) * 1.0 if unstated[lower].all() else raw[family, place]
         if len(absorbing := lower[absorbs[lower]]):
-            others = picked(columns, family, absorbing)
-            pulled = others.T @ local
-            normal = pulled @ others
-            norms = np.sqrt(normal.diagonal())
-            system = normal / np.outer(norms, norms), pulled @ column / norms
-            order, room = np.zeros(len(norms), np.int32), 64 * (len(norms) + 1)
-            shares = lapack.dgelsy(*system, order, DEPENDENT, room)[1]  # the shortest, if many fit
-            column -= others @ (shares / norms)
-        columns[family, place] = column
-        absorbs[place] &= column @ local @ column > DEPENDENT * products[place, place]
-    return columns
+            norms = np.linalg.norm(others := images[absorbing], axis=1)
+            system, room = others.T / norms, 64 * (len(norms) + 1)
+            target = np.append(column @ lines[family], np.zeros(max(len(norms) - len(root), 0)))
+            order = np.zeros(len(norms), np.int32)
+            shares = lapack.dgelsy(system, target, order, DEPENDENT**0.5, room)[1]  # the shortest
+            column -= (shares[: len(norms)] / norms) @ picked(columns, absorbing, family)
+        columns[place, family], images[place] = column, column @ lines[family]
+        absorbs[place] &= images[place] @ images[place] > DEPENDENT * lines[place] @ lines[place]
+    return columns.T

@@ -4,7 +4,7 @@ import math
 import operator
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import product
 from typing import Any
 
@@ -96,12 +96,11 @@ def monomials(factors: Product, place: int, textual: Container[str]) -> Iterator
         yield Monomial(place, spellings, variables, categories, tuple(merged.values()))
 
 
+@lru_cache(maxsize=1024)
 def _spellings(factor: Factor) -> list[str]:
     """As written, without its baseline, without C(), and before its degree was chosen."""
     variable, categorical, degree, base = factor
     ways = (categorical, degree), (False, degree), (categorical, "auto" if degree else None, base)
-    if factor.is_bare:
-        return [variable.text] * 4
     return [str(factor), *(str(Factor(variable, *way)) for way in ways)]
 
 
