@@ -49,9 +49,10 @@ class Covariance:
     @cached_property
     def local(self) -> sparse.csr_array:
         """The root of all that is not shared."""
-        rows, effects = self.own.nonzero()
-        cells = self.own[rows, effects], (rows, self.level[rows] + effects)
-        root = sparse.csr_array(cells, (len(self.own), len(self.own)))
+        size, width = self.own.shape
+        columns = np.minimum(np.add.outer(np.arange(width), self.level).T, size - 1)
+        cells = self.own.flatten(), columns.ravel(), width * np.arange(size + 1)
+        (root := sparse.csr_array(cells, (size, size))).eliminate_zeros()
         return root if self.links is None else root + self.links
 
     def variances(self) -> Floats:

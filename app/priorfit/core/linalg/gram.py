@@ -19,6 +19,7 @@ DEPENDENT = 1e-13
 NO_TAIL: Floats = np.empty((0, 1, 1))
 # The share by which a diagonal must grow to keep a singular matrix's Cholesky factor sound.
 STIFFENING = 1e-7
+MANY_LEVELS = 1000
 
 
 class LevelSquares(NamedTuple):
@@ -26,6 +27,10 @@ class LevelSquares(NamedTuple):
 
     columns: Indices  # a row for each repeat
     square: Floats
+
+    @property
+    def span(self) -> slice:
+        return slice(self.columns[0, 0], self.columns[-1, -1] + 1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,10 +72,8 @@ class StoredGram:
         head, start = self.panel.shape[1], self._tail_start
         product = self.panel @ vector[:head]
         if len(self.tail):
-            rest = vector[start:]
-            by_level = rest.reshape(*self.tail.shape[:2], -1)
             product[:head] += self.panel[head:].T @ vector[head:]
-            product[start:] += np.einsum("lab,lbk->lak", self.tail, by_level).reshape(rest.shape)
+            product[start:] += by_level(self.tail, vector[start:])
         if self.links is not None:
             product[head:] += self.links @ vector[head:] + self.links.T @ vector[head:]
         return product
@@ -117,13 +120,19 @@ class StoredGram:
         panel = np.ascontiguousarray(change.T @ (change[:head, :new_head].T @ self.panel.T).T)
         if not runs:
             return StoredGram(panel)
+        (levels, width), places = runs[-1], change.indices - new_head
+        alone = self.links is None and len(runs) == 1 and width == self.tail.shape[1]
+        if alone and places[:head].max() < 0 <= places[head:].min(initial=0):
+            tail = np.zeros((levels, width, width))
+            tail[places[head::width] // width] = self.tail
+            return StoredGram(panel, tail)
         moves, old = change[:, new_head:], self._of_levels()
         if moves[:head].nnz:  # a term has outgrown the panel
             dense = sparse.csr_array(self.panel)
             old = sparse.block_array([[dense[:head], dense[head:].T.tocsr()], [dense[head:], old]])
         else:
             moves = moves[head:]
-        new, (levels, width) = sparse.csr_array(moves.T @ old @ moves), runs[-1]
+        new = sparse.csr_array(moves.T @ old @ moves)
         middle = new.shape[0] - levels * width
         gram = StoredGram(panel, squares_in(new[middle:, middle:], width), None, runs[:-1])
         return replace(gram, links=_halved(new[:, :middle], new.shape[0])) if middle else gram
@@ -160,6 +169,8 @@ class StoredGram:
         return half + half.mT
 
     def scaled(self, weight: float) -> "StoredGram":
+        if weight == 1:
+            return self
         links = None if self.links is None else weight * self.links
         return StoredGram(weight * self.panel, weight * self.tail, links, self.middle)
 
@@ -179,12 +190,21 @@ def columns_in(runs: Sequence[Sequence[int]]) -> int:
     return sum(levels * width for levels, width in runs)
 
 
+def by_level(squares: Floats, rows: Floats) -> Floats:
+    """Each level's square times that level's rows. NumPy is slow on many small products."""
+    if len(squares) > MANY_LEVELS:
+        return np.asarray(_stacked(squares) @ rows)
+    return (squares @ rows.reshape(*squares.shape[:2], rows.size // len(rows))).reshape(rows.shape)
+
+
+def _stacked(squares: Floats) -> sparse.bsr_array:
+    places = np.arange(len(squares) + 1)
+    return sparse.bsr_array((squares, places[:-1], places), (squares[..., 0].size,) * 2)
+
+
 def block_diagonal(squares: Sequence[Floats]) -> sparse.csr_array:
     """Of some terms' stacks of small squares."""
-    parts = []
-    for stack in squares:
-        places, shape = np.arange(len(stack) + 1), (stack[..., 0].size,) * 2
-        parts.append(sparse.bsr_array((stack, places[:-1], places), shape).tocsr())
+    parts = [_stacked(stack).tocsr() for stack in squares]
     return parts[0] if len(parts) == 1 else sparse.block_diag(parts, format="csr")
 
 

@@ -16,7 +16,14 @@ from priorfit.core.failures import NotConverged
 from priorfit.core.kernels.outer import add_squares_under, subtract_gram
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.covariance import Covariance, row_squares
-from priorfit.core.linalg.gram import DEPENDENT, Runs, StoredGram, block_diagonal, squares_in
+from priorfit.core.linalg.gram import (
+    DEPENDENT,
+    Runs,
+    StoredGram,
+    block_diagonal,
+    by_level,
+    squares_in,
+)
 
 # Of the residual's length: for a step, and for a probe, whose error enters squared.
 STEP_TOLERANCE, PROBE_TOLERANCE, MOST_ITERATIONS = 1e-8, 1e-3, 5_000
@@ -57,12 +64,10 @@ class SeparateLevels:
 
     def __init__(self, size: int, columns: Indices, squares: Floats) -> None:
         self.size, self.columns, self.roots = size, columns, inverse_roots(squares)
-        places, shape = np.arange(len(squares) + 1), (squares[..., 0].size,) * 2
-        self.root = sparse.bsr_array((self.roots, places[:-1], places), shape)
-        self.whitener = sparse.bsr_array((self.roots.mT.copy(), places[:-1], places), shape)
+        self.whiteners = self.roots.mT.copy()
 
     def solve(self, scores: Floats) -> Floats:
-        return np.asarray(self.root @ (self.whitener @ scores))
+        return by_level(self.roots, by_level(self.whiteners, scores))
 
     @cached_property
     def rough(self) -> Covariance:
@@ -89,7 +94,7 @@ class CrossedLevels(SeparateLevels):
         ends = pairwise(accumulate((levels * width for levels, width in runs), initial=0))
         self._spans = [(slice(*pair), width) for pair, (_, width) in zip(ends, runs, strict=True)]
         self._cut = cut = len(ridge)
-        own, cross = links[:cut, :cut], self.whitener.tocsr() @ links[cut:, :cut]
+        own, cross = links[:cut, :cut], block_diagonal([self.whiteners]) @ links[cut:, :cut]
         own, transposed, self._middle = own + own.T + sparse.diags_array(ridge), cross.T.tocsr(), []
         for span, width in self._spans[:-1]:
             left = squares_in(own[span, span], width) - row_squares(transposed[span], width)
@@ -98,9 +103,10 @@ class CrossedLevels(SeparateLevels):
         self._own, self._cross = self._unwhiten.T @ own @ self._unwhiten, cross @ self._unwhiten
 
     def solve(self, scores: Floats) -> Floats:
-        tail = self.whitener @ scores[self._cut :]
+        tail = by_level(self.whiteners, scores[self._cut :])
         middle = self._iterate(self._unwhiten.T @ scores[: self._cut] - self._cross.T @ tail)
-        return np.concatenate([self._unwhiten @ middle, self.root @ (tail - self._cross @ middle)])
+        tail = by_level(self.roots, tail - self._cross @ middle)
+        return np.concatenate([self._unwhiten @ middle, tail])
 
     def _iterate(self, scores: Floats, tolerance: float = STEP_TOLERANCE) -> Floats:
         """All the columns are solved as one system, so that each pass over the links serves all."""
@@ -170,13 +176,15 @@ class CrossedLevels(SeparateLevels):
         cross, width, links = self._cross, self.roots.shape[1], None
         middle, tail = list(map(_root, missed[:-1])), missed[-1] + row_squares(cross, width)
         shared = np.zeros((self.size, modes.shape[1]))
-        shared[self.columns] = np.vstack([self._unwhiten @ modes, -self.root @ (cross @ modes)])
+        shared[self.columns] = np.vstack(
+            [self._unwhiten @ modes, by_level(self.roots, cross @ -modes)]
+        )
         if linked:
             kept = cross @ block_diagonal(middle)
             kept.data[np.abs(kept.data) < FAINT_LINK] = 0
             kept.eliminate_zeros()
             tail -= row_squares(kept, width)
-            cells = (-self.root.tocsr() @ kept).tocoo()
+            cells = (-block_diagonal([self.roots]) @ kept).tocoo()
             places = self.columns[self._cut + cells.row], self.columns[cells.col]
             links = sparse.csr_array((cells.data, places), (self.size, self.size))
         roots = [*map(np.matmul, self._middle, middle), self.roots @ _root(tail)]

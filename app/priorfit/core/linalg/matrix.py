@@ -14,7 +14,7 @@ from priorfit.core.kernels.scan import Scan, scan
 from priorfit.core.linalg.gram import Runs, columns_in
 from priorfit.core.threads import spans
 
-FEW_CELLS, CELLS_IN_CACHE = 20_000, 200_000
+FEW_CELLS, CELLS_IN_CACHE = 2_000, 200_000
 # Multiplications in a Gram matrix, from which it pays to avoid forming one.
 COSTLY_PRODUCTS = 2e7
 

@@ -71,8 +71,8 @@ class Penalty:
     def normal_score(self, point: Floats) -> Floats:
         """Minus half the gradient of the quadratic terms."""
         score = self.ridge * (self.loc - point)
-        for columns, square in self.joint:
-            score[columns] -= point[columns] @ square
+        for own in self.joint:
+            score[own.span] -= (point[own.span].reshape(own.columns.shape) @ own.square).ravel()
         return score
 
     def unbounded(self, freed: Mask) -> "Penalty":

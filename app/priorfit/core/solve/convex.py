@@ -56,8 +56,9 @@ class Minimum:
         freedom[self.face] = 1
         if ridge.any():
             freedom = np.maximum(freedom - ridge * self.variances, 0)
-        for columns, square in self.penalty.joint:
-            freedom[columns] -= np.einsum("lab,ab->la", self.level_covariances(columns), square)
+        for own in self.penalty.joint:
+            held = self.level_covariances(own.columns) * own.square
+            freedom[own.span] -= held.reshape(own.columns.size, -1) @ np.ones(len(own.square))
         return freedom
 
     def effective(self, rows: float) -> float:
