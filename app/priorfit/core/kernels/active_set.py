@@ -3,25 +3,13 @@
 A few sweeps of coordinate descent guess which coordinates are free. An active-set method then
 solves on that face and updates its Cholesky factor as coordinates come and go (Osborne, Presnell
 and Turlach 2000), so correlation between columns does not slow it.
-
-The kernels share `edges`, whose rows are the corner, half the lasso weight, and the two bounds,
-and `score`, which is minus half the gradient of the smooth part.
 """
 
 import numpy as np
 from scipy.linalg import lapack
 
-from priorfit.core.arrays import Floats, Indices, enlarged
-from priorfit.core.kernels.compiled import (
-    Lines,
-    OutLines,
-    OutPlaces,
-    OutVector,
-    Places,
-    Vector,
-    helper,
-    kernel,
-)
+from priorfit.core.arrays import Floats, enlarged
+from priorfit.core.kernels.compiled import Lines, Out, Places, Vector, helper, kernel
 from priorfit.core.linalg.gram import picked
 
 SWEEPS, OVERRELAXATION = 6, 0.4
@@ -29,6 +17,12 @@ MOST_ENTERING = 16
 MANY_NEWCOMERS = 100  # from which a fresh guess and factor are quicker than updates
 FEW_MEMBERS = 80  # which need no LAPACK
 SMALL_PIVOT = 1e-10
+
+# The quadratic's `block`; its `score`, which is minus half its gradient at the `point`; and
+# `edges`, whose rows are the corner, half the lasso weight, and the two bounds.
+Program = tuple[Lines, Out[Vector], Out[Vector], Lines]
+# The face's lower Cholesky factor, and its members.
+Face = tuple[Out[Lines], Out[Places]]
 
 
 class ActiveSet:
@@ -38,18 +32,16 @@ class ActiveSet:
         self.score, self.point = np.empty(0), np.empty(0)
         # These have room to spare, and only their first rows and columns count.
         self._block: Floats = np.empty((room, room))
-        self._factor: Floats = np.empty((room, room))
-        self._members, self._scratch = np.empty(room, np.intp), np.empty((7, room))
+        self._face: Face = np.empty((room, room)), np.empty(room, np.intp)
         self._count = self._newcomers = 0
 
     def extend(self, strip: Floats, score: Floats, point: Floats) -> None:
         """Take in more coordinates. `strip` has their rows of the quadratic, old columns first."""
-        old, size = len(self.point), strip.shape[1]
+        old, size, (factor, members) = len(self.point), strip.shape[1], self._face
         if size > len(self._block):
             room = size + size // 2
             self._block = enlarged(self._block[:old, :old], room, room)
-            self._factor = enlarged(self._factor[: self._count, : self._count], room, room)
-            self._members, self._scratch = np.resize(self._members, room), np.empty((7, room))
+            self._face = enlarged(factor[:old, :old], room, room), np.resize(members, room)
         self._block[old:size, :size], self._block[:old, old:size] = strip, strip[:, :old].T
         self.score = np.concatenate([self.score, score])
         self.point = np.concatenate([self.point, point])
@@ -57,49 +49,37 @@ class ActiveSet:
 
     def run(self, edges: Floats, slack: Floats) -> bool:
         """Descend until no coordinate's violation is above its `slack`, and say if that came."""
+        program, scratch = (self._block, self.score, self.point, edges), np.empty((7, len(slack)))
         if self._newcomers >= min(MANY_NEWCOMERS, self._count + 1):
-            self._guess_face(edges)
+            self._count = self._guess_face(program)
         self._newcomers = 0
-        state = self._block, self.score, self.point, edges, slack, self._factor, self._members
-        self._count, arrived = _descend(*state, self._count, self._scratch)
+        self._count, arrived = _descend(program, self._face, self._count, slack, scratch)
         return arrived
 
-    def _guess_face(self, edges: Floats) -> None:
-        block, point = self._block, self.point
-        rest = np.repeat([[0.0], [0.0], [1.0]], len(point), axis=1)
-        descend_coordinates(block, self.score, point, edges, rest, SWEEPS, 0.0)
-        corner, weight, lower, upper = edges
+    def _guess_face(self, program: Program) -> int:
+        (block, _, point, (corner, weight, lower, upper)), (factor, members) = program, self._face
+        descend_coordinates(program, np.repeat([[0.0], [0.0], [1.0]], len(point), 1), SWEEPS, 0.0)
         on_face = (lower < point) & (point < upper) & ((point != corner) | (weight == 0))
-        count = len(face := on_face.nonzero()[0])
+        count = len(free := on_face.nonzero()[0])
         if count > FEW_MEMBERS:
-            square = picked(block, face, face)
-            upper, failed = lapack.dpotrf(square.T, clean=False, overwrite_a=True)
-            if not failed and (upper.diagonal() ** 2 > SMALL_PIVOT * block[face, face]).all():
-                self._count, self._members[:count], self._factor[:count, :count] = (
-                    count,
-                    face,
-                    upper.T,
-                )
-                return
-        state = block, self.score, point, edges, self._factor, self._members
-        self._count = _factor_independent(*state, face)
-
-
-@kernel
-def fill_excess(
-    score: Vector, point: Vector, edges: Lines, slack: Vector, found: OutVector
-) -> None:
-    """How steeply the objective falls along each coordinate, as a share of its `slack`."""
-    for at in range(len(point)):
-        found[at] = _violation(score[at], point[at], edges, at) / slack[at]
+            root, failed = lapack.dpotrf(picked(block, free, free).T, clean=False, overwrite_a=True)
+            if not failed and (root.diagonal() ** 2 > SMALL_PIVOT * block[free, free]).all():
+                members[:count], factor[:count, :count] = free, root.T
+                return count
+        return _factor_independent(program, self._face, free)
 
 
 @helper
-def _violation(score: float, value: float, edges: Floats, at: int) -> float:
-    corner, weight, lower, upper = edges[0, at], edges[1, at], edges[2, at], edges[3, at]
-    up = max(score - (weight if value >= corner else -weight), 0.0)
-    down = min(score + (weight if value <= corner else -weight), 0.0)
-    return (up if value < upper else 0.0) - (down if value > lower else 0.0)
+def _excess(score: Vector, point: Vector, edges: Lines, slack: Vector, to: Out[Vector]) -> None:
+    """How steeply the objective falls along each coordinate, as a share of its `slack`."""
+    for at, value in enumerate(point):
+        corner, weight, lower, upper = edges[0, at], edges[1, at], edges[2, at], edges[3, at]
+        up = max(score[at] - (weight if value >= corner else -weight), 0.0)
+        down = min(score[at] + (weight if value <= corner else -weight), 0.0)
+        to[at] = ((up if value < upper else 0.0) - (down if value > lower else 0.0)) / slack[at]
+
+
+fill_excess = kernel(_excess)
 
 
 @helper
@@ -109,35 +89,27 @@ def _subtract(target: Floats, multiple: float, source: Floats, count: int) -> No
 
 
 @kernel
-def descend_coordinates(
-    block: Lines,
-    score: OutVector,
-    point: OutVector,
-    edges: Lines,
-    rest: Lines,
-    most: int,
-    eps: float,
-) -> bool:
-    """Sweep until a sweep gains less than `eps`, and say if that came.
+def descend_coordinates(program: Program, rest: Lines, most: int, least_gain: float) -> bool:
+    """Sweep until a sweep gains next to nothing, and say if that came.
 
-    `rest` has the terms that are not in `block`: a ridge, and a Student-t prior's weight and width.
+    `rest` has the terms that are not in the block: a ridge, and a Student-t's weight and width.
     """
+    block, score, point, edges = program
     for _ in range(most):
         gain = 0.0
         for at in range(len(point)):
             gap, curvature = point[at] - edges[0, at], block[at, at] + rest[0, at]
             pull = score[at] + curvature * gap
             curvature += rest[1, at] / (rest[2, at] + gap * gap)
-            shrunk = pull - min(max(pull, -edges[1, at]), edges[1, at])
-            overshoot = OVERRELAXATION * (shrunk / curvature - gap) if rest[1, at] else 0.0
-            value = edges[0, at] + shrunk / curvature + overshoot
-            value = min(max(value, edges[2, at]), edges[3, at])
+            shrunk = (pull - min(max(pull, -edges[1, at]), edges[1, at])) / curvature
+            overshoot = OVERRELAXATION * (shrunk - gap) if rest[1, at] else 0.0
+            value = min(max(edges[0, at] + shrunk + overshoot, edges[2, at]), edges[3, at])
             move = value - point[at]
             if curvature > 0 and move != 0:
                 _subtract(score, move, block[at], len(point))
                 point[at], score[at] = value, score[at] - move * rest[0, at]
                 gain += curvature * move * move
-        if gain <= eps:
+        if gain <= least_gain:
             return True
     return False
 
@@ -152,42 +124,31 @@ def _forward(factor: Floats, vector: Floats, count: int) -> None:
 
 
 @helper
-def _append(block: Floats, factor: Floats, members: Indices, count: int, new: int) -> bool:
+def _append(block: Floats, face: Face, count: int, new: int) -> bool:
     """Write the factor's next row, and say whether the new column is independent.
 
     If it is not, a tiny pivot sends the next step along the null direction, to the first edge.
     """
-    row = factor[count]
+    factor, members = face
+    row, pivot = factor[count], block[new, new]
     for at in range(count):
         row[at] = block[new, members[at]]
     _forward(factor, row, count)
-    pivot = block[new, new]
     for at in range(count):
         pivot -= row[at] * row[at]
-    row[count] = np.sqrt(max(pivot, 1e-14 * block[new, new]))
-    members[count] = new
+    row[count], members[count] = np.sqrt(max(pivot, 1e-14 * block[new, new])), new
     return bool(pivot > SMALL_PIVOT * block[new, new])
 
 
 @kernel
-def _factor_independent(
-    block: Lines,
-    score: OutVector,
-    point: OutVector,
-    edges: Lines,
-    factor: OutLines,
-    members: OutPlaces,
-    face: Places,
-) -> int:
-    """Factor the face in turn. Dependent columns go back to their corners, so it stays a basis."""
-    count = 0
+def _factor_independent(program: Program, face: Face, free: Places) -> int:
+    """Factor these in turn. Dependent ones go back to their corners, so the face stays a basis."""
+    (block, score, point, edges), count = program, 0
     for has_corner in (False, True):
-        for at in face:
-            if (edges[1, at] > 0) != has_corner:
-                continue
-            if _append(block, factor, members, count, at):
+        for at in free:
+            if (edges[1, at] > 0) == has_corner and _append(block, face, count, at):
                 count += 1
-            elif has_corner:
+            elif has_corner and edges[1, at] > 0:
                 back = min(max(edges[0, at], edges[2, at]), edges[3, at])
                 _subtract(score, back - point[at], block[at], len(point))
                 point[at] = back
@@ -195,12 +156,11 @@ def _factor_independent(
 
 
 @helper
-def _remove(factor: Floats, members: Indices, count: int, gone: int, scratch: Floats) -> None:
+def _remove(face: Face, count: int, gone: int, cosines: Floats, sines: Floats) -> None:
     """Drop a row, and rotate the rest back to a triangle."""
-    cosines, sines = scratch[0], scratch[1]
+    factor, members = face
     for row in range(gone, count - 1):
-        members[row] = members[row + 1]
-        old, new = factor[row + 1], factor[row]
+        members[row], old, new = members[row + 1], factor[row + 1], factor[row]
         for column in range(gone):
             new[column] = old[column]
         carried = old[gone]
@@ -212,18 +172,10 @@ def _remove(factor: Floats, members: Indices, count: int, gone: int, scratch: Fl
 
 
 @helper
-def _slide(
-    score: Floats,
-    point: Floats,
-    edges: Floats,
-    sides: Floats,
-    factor: Floats,
-    members: Indices,
-    scratch: Floats,
-) -> int:
+def _slide(program: Program, face: Face, count: int, sides: Floats, scratch: Floats) -> int:
     """Go to the face's minimum, shedding members that meet an edge. Returns how many stay."""
-    count, step, left = len(members), scratch[0], scratch[1]
-    for at in members:
+    (_, score, point, edges), (factor, members), step, left = program, face, scratch[0], scratch[1]
+    for at in members[:count]:
         left[at] = score[at] - sides[at] * edges[1, at]
     while True:
         for place in range(count):
@@ -233,53 +185,42 @@ def _slide(
             step[place] /= factor[place, place]
             _subtract(step, step[place], factor[place], place)
         share, blocked, stop = 1.0, -1, 0.0
-        for place in range(count):
-            at = members[place]
+        for place, at in enumerate(members[:count]):
             edge = edges[3, at] if step[place] > 0 else edges[2, at]
             if edges[1, at] > 0 and sides[at] * step[place] < 0:
                 edge = min(edge, edges[0, at]) if step[place] > 0 else max(edge, edges[0, at])
             if step[place] != 0 and (edge - point[at]) / step[place] < share:
                 share, blocked, stop = max((edge - point[at]) / step[place], 0.0), place, edge
-        for place in range(count):
-            point[members[place]] += share * step[place]
-            left[members[place]] *= 1 - share
+        for place, at in enumerate(members[:count]):
+            point[at], left[at] = point[at] + share * step[place], left[at] * (1 - share)
         if blocked < 0:
             return count
         point[members[blocked]] = stop
-        _remove(factor, members, count, blocked, scratch[2:])
+        _remove(face, count, blocked, scratch[2], scratch[3])
         count -= 1
 
 
 @kernel
 def _descend(
-    block: Lines,
-    score: OutVector,
-    point: OutVector,
-    edges: Lines,
-    slack: Vector,
-    factor: OutLines,
-    members: OutPlaces,
-    count: int,
-    scratch: OutLines,
+    program: Program, face: Face, count: int, slack: Vector, scratch: Out[Lines]
 ) -> tuple[int, bool]:
+    (block, score, point, edges), members = program, face[1]
     size, sides, before, excess = len(point), scratch[0], scratch[1], scratch[2]
     for at in range(size):
         sides[at], before[at] = np.sign(point[at] - edges[0, at]), point[at]
     for _ in range(100 + 10 * size):
-        count = _slide(score, point, edges, sides, factor, members[:count], scratch[3:])
+        count = _slide(program, face, count, sides, scratch[3:])
         for at in range(size):
             if point[at] != before[at]:
                 _subtract(score, point[at] - before[at], block[at], size)
                 before[at] = point[at]
-        for at in range(size):
-            excess[at] = _violation(score[at], point[at], edges, at) / slack[at]
-        for place in range(count):
-            excess[members[place]] = 0
-        entered = _admit(block, excess[:size], factor, members, count)
+        _excess(score, point, edges, slack, excess)
+        for at in members[:count]:
+            excess[at] = 0
+        entered = _admit(block, face, count, excess)
         if entered == 0:
             return count, True
-        for place in range(count, count + entered):
-            at = members[place]
+        for at in members[count : count + entered]:
             rising = score[at] > 0 if point[at] == edges[0, at] else point[at] > edges[0, at]
             sides[at] = 1.0 if rising else -1.0
         count += entered
@@ -287,17 +228,15 @@ def _descend(
 
 
 @helper
-def _admit(block: Floats, excess: Floats, factor: Floats, members: Indices, count: int) -> int:
+def _admit(block: Floats, face: Face, count: int, excess: Floats) -> int:
     """Add the worst violators to the face. A dependent column must enter alone."""
-    entered = 0
-    while entered < min(MOST_ENTERING, len(excess)):
+    for entered in range(MOST_ENTERING):
         worst = 0
         for at in range(len(excess)):
             worst = at if excess[at] > excess[worst] else worst
-        if not excess[worst] > 1:
-            break
-        if not _append(block, factor, members, count + entered, worst):
+        if not (len(excess) and excess[worst] > 1):
+            return entered
+        if not _append(block, face, count + entered, worst):
             return max(entered, 1)
         excess[worst] = 0
-        entered += 1
-    return entered
+    return MOST_ENTERING

@@ -13,15 +13,7 @@ from typing import Any
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
-from priorfit.core.kernels.compiled import (
-    Codes,
-    Lines,
-    OutVector,
-    Vector,
-    helper,
-    kernel,
-    strict_helper,
-)
+from priorfit.core.kernels.compiled import Codes, Out, Vector, helper, kernel, strict_helper
 
 BLOCK, BAND = 256, 128  # rows; and columns whose tile fits in the cache
 CACHE_LINE = 64  # bytes
@@ -57,14 +49,10 @@ def four_places(count: int, line: int) -> FourPlaces:
 @helper
 def four_numbers(numbers: Floats, line: int) -> Four:
     """The numbers at `four_places`, with zero for a repeat."""
-    apart = (len(numbers) + 3) // 4
-    b, c = _or_zero(numbers, line + apart), _or_zero(numbers, line + 2 * apart)
-    return numbers[line], b, c, _or_zero(numbers, line + 3 * apart)
-
-
-@helper
-def _or_zero(numbers: Floats, at: int) -> Any:
-    return numbers[at] if at < len(numbers) else np.float32(0)  # which widens to their type
+    count, apart = len(numbers), (len(numbers) + 3) // 4
+    b = numbers[line + apart] if line + apart < count else 0.0
+    c = numbers[line + 2 * apart] if line + 2 * apart < count else 0.0
+    return numbers[line], b, c, numbers[line + 3 * apart] if line + 3 * apart < count else 0.0
 
 
 @helper
@@ -77,9 +65,9 @@ def _four_lines(block: Block, line: int) -> tuple[FourPlaces, Four]:
 
 
 @helper
-def _four_gaps(block: Block, lines: FourPlaces, centers: Four, at: int) -> Four:
+def _four_gaps(block: Block, lines: FourPlaces, centers: Four, at: Any) -> Four:
     table, more = block[0], block[4][at]
-    place = np.uintp(block[2] + at)  # unsigned, or Numba checks it for a negative index
+    place = np.uintp(block[2]) + np.uintp(at)  # or Numba checks for a negative index
     return (
         gap(table[lines[0], place], centers[0] + more),
         gap(table[lines[1], place], centers[1] + more),
@@ -132,9 +120,9 @@ def dot(x: Four, y: Four) -> float:
     return x[0] * y[0] + x[1] * y[1] + x[2] * y[2] + x[3] * y[3]
 
 
-def empty_tile(height: int, dtype: type[np.floating[Any]]) -> Floats:
+def empty_tile(height: int, dtype: str) -> Floats:
     """Lines that start on a cache line, and are padded so that they do not share its sets."""
-    stride = BLOCK * dtype().itemsize + CACHE_LINE
+    stride = BLOCK * np.dtype(dtype).itemsize + CACHE_LINE
     buffer = np.zeros(height * stride + CACHE_LINE, np.uint8)
     skip = -buffer.__array_interface__["data"][0] % CACHE_LINE
     return buffer[skip : skip + height * stride].reshape(height, stride).view(dtype)
@@ -143,7 +131,7 @@ def empty_tile(height: int, dtype: type[np.floating[Any]]) -> Floats:
 @helper
 def fill_tile(block: Block, by_row: bool, columns: Indices, weights: Floats, tile: Floats) -> None:
     """A line for the ones and for each of the `columns`, times the roots of the rows' weights."""
-    lines, first, start, of_line, of_place = block
+    lines, first, start, of_line, _ = block
     roots, count = tile[0], len(weights)
     for row in range(count):
         roots[row] = np.sqrt(weights[row])
@@ -154,22 +142,11 @@ def fill_tile(block: Block, by_row: bool, columns: Indices, weights: Floats, til
     # Four rows go together, so that the table is read in order and the stores are neighbours.
     for row in range(0, count if by_row else 0, 4):
         at, last = first + row, first + count - 1
-        a, b, c, d = (
-            lines[at],
-            lines[min(at + 1, last)],
-            lines[min(at + 2, last)],
-            lines[min(at + 3, last)],
-        )
+        rows = at, min(at + 1, last), min(at + 2, last), min(at + 3, last)
         by = roots[row], roots[row + 1], roots[row + 2], roots[row + 3]
         for place in range(len(columns)):
-            filled, column = tile[1 + place, row:], np.uintp(columns[place])
-            mid = of_place[column]
-            gaps = (
-                gap(a[column], mid),
-                gap(b[column], mid),
-                gap(c[column], mid),
-                gap(d[column], mid),
-            )
+            filled = tile[1 + place, row:]
+            gaps = _four_gaps(block, rows, (0.0, 0.0, 0.0, 0.0), np.uintp(columns[place]))
             for part in range(4):
                 filled[part] = gaps[part] * by[part]
 
@@ -259,15 +236,12 @@ def _term(levels: Levels, term: int) -> tuple[Codes, Floats]:
 def level_sums(codes: Codes, values: Floats | None, numbers: Floats, size: int) -> Floats:
     """Each of `size` columns' product with `numbers`, or zero where it is not a category's."""
     sums = np.zeros(size + 1)
-    if len(codes):
-        _add_all(codes, np.ones((len(codes), 0)) if values is None else values, numbers, sums)
+    for term, line in enumerate(codes):
+        _add_by_code(line[None], numbers if values is None else numbers * values[term], sums)
     return sums[:-1]
 
 
 @kernel
-def _add_all(codes: Codes, values: Lines, numbers: Vector, sums: OutVector) -> None:
-    for row in range(len(numbers)):
-        for term in range(len(codes)):
-            sums[np.uintp(codes[term, row])] += numbers[row] * (
-                values[term, row] if values.size else 1
-            )
+def _add_by_code(codes: Codes, numbers: Vector, sums: Out[Vector]) -> None:
+    for row, number in enumerate(numbers):
+        sums[np.uintp(codes[0, row])] += number

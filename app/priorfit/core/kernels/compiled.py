@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable
 from functools import cache, partial, wraps
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, cast
+from typing import Annotated, Any, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,16 +16,14 @@ from numpy.typing import NDArray
 from priorfit.core.arrays import Floats, Indices
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Array = TypeVar("Array")
 
 # A kernel's annotations are its signature. Its arrays are contiguous, and it writes only to `Out`s.
-Vector = Annotated[Floats, "Array(float64, 1, 'C', readonly=True)"]
-Lines = Annotated[Floats, "Array(float64, 2, 'C', readonly=True)"]
-Places = Annotated[Indices, "Array(intp, 1, 'C', readonly=True)"]
-Codes = Annotated[NDArray[np.int32], "Array(int32, 2, 'C', readonly=True)"]
-OutVector = Annotated[Floats, "float64[::1]"]
-OutLines = Annotated[Floats, "float64[:, ::1]"]
-OutSingles = Annotated[Floats, "float32[:, ::1]"]
-OutPlaces = Annotated[Indices, "intp[::1]"]
+Vector = Annotated[Floats, "float64", 1]
+Lines = Annotated[Floats, "float64", 2]
+Places = Annotated[Indices, "intp", 1]
+Codes = Annotated[NDArray[np.int32], "int32", 2]
+Out = Annotated[Array, "written to"]
 _SCALARS = {int: "intp", float: "float64", bool: "boolean"}
 
 # Sums may be reordered, which lets them vectorise; NaN and infinity keep their meaning.
@@ -41,12 +39,22 @@ def kernel(function: Function) -> Function:
     @cache
     def compiled() -> Any:
         hints = (each.annotation for each in inspect.signature(function).parameters.values())
-        types = ", ".join(_SCALARS.get(hint) or hint.__metadata__[0] for hint in hints)
-        jit = partial(_numba().njit, f"({types},)", nogil=True, no_cfunc_wrapper=True, **_LOOSE)
+        types = f"({', '.join(map(_spelt, hints))},)"
+        jit = partial(_numba().njit, types, nogil=True, no_cfunc_wrapper=True, **_LOOSE)
         return _compile(jit, function)
 
     _loaders.append(compiled)
     return cast("Function", wraps(function)(lambda *arguments: compiled()(*arguments)))
+
+
+def _spelt(hint: Any) -> str:
+    """A type, as Numba spells it."""
+    if get_origin(hint) is tuple:
+        return f"Tuple([{', '.join(map(_spelt, get_args(hint)))}])"
+    if hint in _SCALARS:
+        return _SCALARS[hint]
+    cells, dimensions, *written = hint.__metadata__
+    return f"Array({cells}, {dimensions}, 'C', readonly={not written})"
 
 
 def load_kernels() -> None:

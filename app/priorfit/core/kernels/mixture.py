@@ -1,15 +1,16 @@
 """The weights of a mixture whose components are known, by EM."""
 
-from priorfit.core.kernels.compiled import (
-    Lines,
-    OutVector,
-    kernel,
-)
+from priorfit.core.kernels.compiled import Lines, Out, Vector, kernel
 
 
 @kernel
 def mix(
-    likelihoods: Lines, first: int, least: float, steps: int, weights: OutVector, counts: OutVector
+    likelihoods: Lines,
+    first: int,
+    least: float,
+    steps: int,
+    weights: Out[Vector],
+    counts: Out[Vector],
 ) -> None:
     """With one pseudo-count, and `least` of the weight on the `first` components."""
     size = len(weights)

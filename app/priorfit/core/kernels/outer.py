@@ -5,14 +5,13 @@ from typing import Annotated
 import numpy as np
 
 from priorfit.core.arrays import Floats
-from priorfit.core.kernels.compiled import Lines, OutLines, Places, Vector, kernel
+from priorfit.core.kernels.compiled import Lines, Out, Places, Vector, kernel
 
-Stack = Annotated[Floats, "Array(float64, 3, 'C', readonly=True)"]
-OutStack = Annotated[Floats, "float64[:, :, ::1]"]
+Stack = Annotated[Floats, "float64", 3]
 
 
 @kernel
-def add_squares(left: Stack, right: Stack, squares: OutStack) -> None:
+def add_squares(left: Stack, right: Stack, squares: Out[Stack]) -> None:
     """Each of a stack of matrices, times the transpose of its like in another."""
     for a in range(left.shape[1]):
         for b in range(left.shape[1]):
@@ -24,7 +23,7 @@ def add_squares(left: Stack, right: Stack, squares: OutStack) -> None:
 
 
 @kernel
-def subtract_gram(starts: Places, columns: Places, values: Vector, square: OutLines) -> None:
+def subtract_gram(starts: Places, columns: Places, values: Vector, square: Out[Lines]) -> None:
     """Take off RᵀR, where R has these compressed rows."""
     for row in range(len(starts) - 1):
         for one in range(starts[row], starts[row + 1]):
@@ -35,7 +34,7 @@ def subtract_gram(starts: Places, columns: Places, values: Vector, square: OutLi
 
 @kernel
 def add_squares_under(
-    starts: Places, columns: Places, values: Vector, inner: Lines, squares: OutStack
+    starts: Places, columns: Places, values: Vector, inner: Lines, squares: Out[Stack]
 ) -> None:
     """Each level's square of R `inner` Rᵀ."""
     width = squares.shape[1]

@@ -6,13 +6,7 @@ import numpy as np
 
 from priorfit.core.arrays import Floats
 from priorfit.core.kernels.blocks import dot, four_numbers, four_places, gap
-from priorfit.core.kernels.compiled import (
-    Lines,
-    OutLines,
-    Vector,
-    helper,
-    kernel,
-)
+from priorfit.core.kernels.compiled import Lines, Out, Vector, helper, kernel
 from priorfit.core.threads import in_parallel, spans
 
 
@@ -46,7 +40,7 @@ def scan(table: Floats, weights: Floats, center: Floats) -> Scan:
 
 
 @kernel
-def _scan_rows(table: Lines, weights: Vector, center: Vector, found: OutLines) -> None:
+def _scan_rows(table: Lines, weights: Vector, center: Vector, found: Out[Lines]) -> None:
     lowest, highest, total, squares = found[0], found[1], found[2], found[3]
     for row in range((len(table) + 3) // 4):
         rows, by = four_places(len(table), row), four_numbers(weights, row)
@@ -63,7 +57,7 @@ def _scan_rows(table: Lines, weights: Vector, center: Vector, found: OutLines) -
 
 @kernel
 def _scan_columns(
-    lines: Lines, first: int, weights: Vector, center: Vector, found: OutLines
+    lines: Lines, first: int, weights: Vector, center: Vector, found: Out[Lines]
 ) -> None:
     for column in range(len(lines)):
         cells, total, squares = lines[column, first:], 0.0, 0.0

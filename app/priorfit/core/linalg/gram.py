@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from priorfit.core.arrays import Floats, Indices
-from priorfit.core.kernels.compiled import Lines, OutLines, Places, kernel
+from priorfit.core.kernels.compiled import Lines, Out, Places, kernel
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.threads import in_parallel, spans
 
@@ -233,7 +233,7 @@ def picked(table: Floats, rows: Indices, columns: Indices) -> Floats:
 
 
 @kernel
-def _pick(table: Lines, rows: Places, columns: Places, found: OutLines) -> None:
+def _pick(table: Lines, rows: Places, columns: Places, found: Out[Lines]) -> None:
     for row in range(len(rows)):
         cells, filled = table[rows[row]], found[row]
         for column in range(len(columns)):

@@ -6,29 +6,16 @@ is read from memory once.
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import lapack
 
 from priorfit.core.arrays import Floats
-from priorfit.core.kernels import blocks
+from priorfit.core.kernels import blocks, compiled
 from priorfit.core.kernels.blocks import BLOCK
-from priorfit.core.kernels.compiled import (
-    Codes,
-    Lines,
-    OutLines,
-    OutSingles,
-    OutVector,
-    Places,
-    Vector,
-    call_back,
-    callback,
-    helper,
-    kernel,
-    strict_helper,
-)
+from priorfit.core.kernels.compiled import Codes, Lines, Out, Places, Vector, helper, kernel
 from priorfit.core.linalg.gram import StoredGram, columns_in
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.threads import in_parallel
@@ -37,7 +24,7 @@ from priorfit.core.threads import in_parallel
 TARGET, ANCHOR, ETA, LOSS, PULL, BEND, INFORMATION, ZEROS, ONES = range(9)
 # Single precision serves for correlations with no smaller eigenvalue, and squares in this range.
 LEAST_EIGENVALUE, SINGLE_RANGE = 1e-3, 1e25
-_NO_VECTOR, _NO_TILES = np.empty(0), (np.empty((0, 0)), np.empty((0, 0), np.float32))
+_NO_VECTOR, _NO_LINES, _NO_SINGLES = np.empty(0), np.empty((0, 0)), np.empty((0, 0), np.float32)
 
 # A row's deviance, slope, curvature, and the curvature's expectation.
 Derivatives = tuple[Any, Any, Any, Any]
@@ -77,31 +64,29 @@ def total_rows(
     *middle, (_, width) = matrix.runs or [(0, 1)]
     if middle and with_gram and not len(curvatures):
         curvatures = np.empty(matrix.rows)
-    family = on_blocks(outcomes.derivatives).address, outcomes.shape, outcomes.expected
+    family = on_blocks(outcomes.derivatives).address, float(outcomes.shape), bool(outcomes.expected)
     offset = _NO_VECTOR if outcomes.offset is None else outcomes.offset
-    lines = outcomes.target, outcomes.anchor, outcomes.weights, offset
+    observed = outcomes.target, outcomes.anchor, outcomes.weights, offset
     by_row = not dense.flags.f_contiguous
-    table = np.ascontiguousarray(dense) if by_row else dense.T, by_row, matrix.origin
-    coded = matrix.codes, _NO_TILES[0] if matrix.values is None else matrix.values
-    point = np.concatenate([theta, [0.0]]), theta[1:end].nonzero()[0]
+    lines = np.ascontiguousarray(dense) if by_row else dense.T
+    values = _NO_LINES if matrix.values is None else matrix.values
+    table = lines, by_row, matrix.origin, matrix.codes, values
     curved = np.arange(end) if matrix.curved is None else matrix.curved
-    inputs = *family, *lines, *table, *coded, *point, curved[1:] - 1
+    point = np.concatenate([theta, [0.0]]), theta[1:end].nonzero()[0], curved[1:] - 1
     height, single = (len(curved) + -len(curved) % 4) * with_gram, with_gram and matrix.single
-    skipped = end - len(curved)
-    count, head = size - skipped, matrix.head - skipped
+    count, head = size - end + len(curved), matrix.head - end + len(curved)
     levels = max(count + 1, height) * with_gram
 
     def total_share(share: slice) -> list[Floats]:
-        work, tiles = np.zeros((ONES + 1, BLOCK)), list[Floats](_NO_TILES)
-        work[ONES] = 1
-        if with_gram:
-            tiles[single] = blocks.empty_tile(height, np.float32 if single else np.float64)
-        shapes = size + 1, (levels, max(head, height)), (levels, width)
-        outputs = [np.zeros(shape) for shape in shapes]
-        sums = _sweep(
-            *inputs, share.start, share.stop, work, tiles[0], tiles[1], curvatures, *outputs
-        )
-        return [np.array(sums), *outputs]
+        tile = blocks.empty_tile(height, "f" if single else "d") if with_gram else _NO_LINES
+        work = np.zeros((ONES + 1, BLOCK))
+        room = (work, _NO_LINES, tile) if single else (work, tile, _NO_SINGLES)
+        sums = np.zeros(size + 1), np.zeros((levels, max(head, height))), np.zeros((levels, width))
+        span = share.start, share.stop
+        return [
+            np.array(_sweep(family, observed, table, point, span, room, curvatures, sums)),
+            *sums,
+        ]
 
     more_cells = height**2 // 64 + with_gram * 3 * len(matrix.codes) ** 2
     found, *others = in_parallel(total_share, matrix.shares(more_cells, size + levels * head))
@@ -115,7 +100,7 @@ def total_rows(
     if single and not _suits_singles(panel):
         matrix.single = False
         return total_rows(matrix, outcomes, theta, with_gram, curvatures)
-    if skipped:
+    if count < size:
         among, panel = panel, np.zeros((size, size))
         panel[np.ix_(curved, curved)] = among
     tail = _squares(diagonal[head + columns_in(middle) : count])
@@ -171,7 +156,7 @@ def column_sums(matrix: Matrix, values: Floats) -> Floats:
 @cache
 def on_blocks(rows: Callable[..., Derivatives]) -> Any:
     """A family's `derivatives`, compiled to run along the lines of `work`."""
-    strict_helper(rows)
+    compiled.strict_helper(rows)
 
     def evaluate(work: Floats, shape: float) -> None:
         for at in range(BLOCK):
@@ -179,42 +164,29 @@ def on_blocks(rows: Callable[..., Derivatives]) -> Any:
             work[LOSS * BLOCK + at], work[PULL * BLOCK + at] = found[0], found[1]
             work[BEND * BLOCK + at], work[INFORMATION * BLOCK + at] = found[2], found[3]
 
-    return callback(evaluate, rows)
+    return compiled.callback(evaluate, rows)
 
 
 @kernel
 def _sweep(
-    family: int,
-    shape: float,
-    expected: bool,
-    target: Vector,
-    anchor: Vector,
-    weights: Vector,
-    offset: Vector,
-    lines: Lines,
-    by_row: bool,
-    center: OutVector,
-    codes: Codes,
-    values: Lines,
-    theta: OutVector,
-    used: Places,
-    curved: Places,
-    first: int,
-    last: int,
-    work: OutLines,
-    tile: OutLines,
-    single_tile: OutSingles,
-    curvatures: OutVector,
-    slope: OutVector,
-    panel: OutLines,
-    diagonal: OutLines,
+    family: tuple[int, float, bool],
+    observed: tuple[Vector, Vector, Vector, Vector],
+    table: tuple[Lines, bool, Out[Vector], Codes, Lines],
+    point: tuple[Out[Vector], Places, Places],
+    span: tuple[int, int],
+    room: tuple[Out[Lines], Out[Lines], Out[Annotated[Floats, "float32", 2]]],
+    curvatures: Out[Vector],
+    sums: tuple[Out[Vector], Out[Lines], Out[Lines]],
 ) -> tuple[float, float]:
     """Returns the deviance and Pearson's sum. An empty `offset`, `curvatures` or tile is absent.
 
     `lines` is the dense table in whichever orientation is contiguous. θ is zero at the dense
     columns that are not `used`, and only the `curved` ones are multiplied together.
     """
-    deviance, pearson, end = 0.0, 0.0, 1 + len(center)
+    (address, shape, expected), (target, anchor, weights, offset) = family, observed
+    (lines, by_row, center, codes, values), (theta, used, curved) = table, point
+    (first, last), (work, tile, single_tile), (slope, panel, diagonal) = span, room, sums
+    deviance, pearson, end, work[ONES] = 0.0, 0.0, 1 + len(center), 1.0
     for start in range(first, last, BLOCK):
         count = min(BLOCK, last - start)
         block = blocks.window(lines, by_row, start, center, work[ZEROS, :count])
@@ -232,9 +204,9 @@ def _sweep(
         else:
             blocks.add_lines(block, theta[1:end], eta)
         blocks.add_levels(levels, theta, eta)
-        call_back(family, work, shape)
-        sums = _weigh(weights[start : start + count], work)
-        deviance, pearson, slope[0] = deviance + sums[0], pearson + sums[1], slope[0] + sums[2]
+        compiled.call_back(address, work, shape)
+        loss, chi, pull = _weigh(weights[start : start + count], work)
+        deviance, pearson, slope[0] = deviance + loss, pearson + chi, slope[0] + pull
         if by_row:
             blocks.add_lines(block, pulls, slope[1:end])
         else:
@@ -274,7 +246,7 @@ def _weighed(weight: float, number: float) -> float:
 
 
 @kernel
-def _mirror(lower: Lines, diagonal: Lines, panel: OutLines) -> None:
+def _mirror(lower: Lines, diagonal: Lines, panel: Out[Lines]) -> None:
     """A symmetric panel from its lower triangle, which lacks the categories' diagonal."""
     for row in range(len(panel)):
         for column in range(min(row + 1, panel.shape[1])):

@@ -47,8 +47,9 @@ class BasePrior(BaseModel):
         raise NotImplementedError
 
     def describe(self, strength: float, unit: float, noise: float) -> dict[str, float]:
-        """Word a strength λ on `unit` × w in the coefficient's own units."""
-        return {}
+        """Word a strength λ on `unit` × w in the coefficient's own units. This suits a normal."""
+        strength *= unit * unit
+        return {"scale": math.sqrt(noise / strength) if strength else math.inf, "lambda": strength}
 
     def simplest(self) -> "BasePrior":
         """The same prior, but flat if it has no strength."""
@@ -71,16 +72,17 @@ class Bounded(BasePrior):
         return self
 
     def form(self) -> PenaltyForm:
-        return PenaltyForm(
-            lower=-math.inf if self.lower is None else self.lower,
-            upper=math.inf if self.upper is None else self.upper,
-        )
+        lower = -math.inf if self.lower is None else self.lower
+        return PenaltyForm(lower=lower, upper=math.inf if self.upper is None else self.upper)
 
 
 class Flat(Bounded):
     """No penalty: maximum likelihood."""
 
     type: Literal["flat"] = "flat"
+
+    def describe(self, strength: float, unit: float, noise: float) -> dict[str, float]:
+        return {}
 
 
 class Shrinking(Bounded):
@@ -94,12 +96,8 @@ class Shrinking(Bounded):
 
     def form(self) -> PenaltyForm:
         stated = self.lambda_ if isinstance(self.lambda_, float) else None
-        return Bounded.form(self)._replace(
-            loc=self.loc,
-            stated=stated or 0.0,
-            searched=stated is None,
-            standardized=self.standardize or stated is None,
-        )
+        form = super().form()._replace(loc=self.loc, stated=stated or 0.0, searched=stated is None)
+        return form._replace(standardized=self.standardize or stated is None)
 
     def simplest(self) -> BasePrior:
         return Flat(lower=self.lower, upper=self.upper) if self.lambda_ == 0 else self
@@ -114,20 +112,12 @@ class Scaled(Shrinking):
             raise ValueError("`scale` and `lambda` spell the same strength; give one of them")
         return self
 
-    def per_noise(self, scale: float) -> float:
-        """λ / φ."""
-        return scale**-2
-
     def form(self) -> PenaltyForm:
         form = super().form()
         if self.scale is None:
             return form
-        per_noise = self.per_noise(self.scale)
+        per_noise = self.scale**-2
         return form._replace(per_noise=per_noise, searched=False, standardized=self.standardize)
-
-    def describe(self, strength: float, unit: float, noise: float) -> dict[str, float]:
-        strength *= unit * unit
-        return {"scale": math.sqrt(noise / strength) if strength else math.inf, "lambda": strength}
 
 
 class Normal(Scaled):
@@ -151,23 +141,14 @@ class Adaptive(Bounded):
         tuned = {"evidence": True, "adaptive": True, "standardized": True}
         return super().form()._replace(loc=self.loc, ridge=1, **tuned)
 
-    def describe(self, strength: float, unit: float, noise: float) -> dict[str, float]:
-        return _NORMAL.describe(strength, unit, noise)
-
-
-_NORMAL = Normal()
-
 
 class Laplace(Scaled):
     """The lasso: λ |w − loc|, with λ = 2φ / scale."""
 
     type: Literal["laplace"] = "laplace"
 
-    def per_noise(self, scale: float) -> float:
-        return 2 / scale
-
     def form(self) -> PenaltyForm:
-        return super().form()._replace(lasso=1)
+        return super().form()._replace(lasso=1, per_noise=2 / (self.scale or math.inf))
 
     def describe(self, strength: float, unit: float, noise: float) -> dict[str, float]:
         strength *= unit
@@ -217,9 +198,8 @@ class L0(BasePrior):
     def form(self) -> PenaltyForm:
         if self.max_nonzero is not None:
             return PenaltyForm(l0=1, max_nonzero=self.max_nonzero)
-        if isinstance(self.lambda_, float):
-            return PenaltyForm(l0=1, stated=self.lambda_)
-        return PenaltyForm(l0=1, searched=True)
+        stated = self.lambda_ if isinstance(self.lambda_, float) else None
+        return PenaltyForm(l0=1, stated=stated or 0.0, searched=stated is None)
 
     def describe(self, strength: float, unit: float, noise: float) -> dict[str, float]:
         return {"lambda": strength} if self.max_nonzero is None else {}

@@ -100,9 +100,10 @@ def _swept(
     conditions, point = Conditions(squares, penalty), penalty.clip(point)
     gram = squares.gram.stored()
     rest = np.array([penalty.ridge, penalty.tail_weight, penalty.tail_width])
-    state = gram.square() if len(gram.tail) else gram.panel, conditions.score(point), point
+    block = gram.square() if len(gram.tail) else gram.panel
+    program = block, conditions.score(point), point, conditions.edges
     least_gain = (tolerance / STILL_TO_GO) ** 2 * squares.at(point)[0]
-    return point, descend_coordinates(*state, conditions.edges, rest, SWEEPS, least_gain)
+    return point, descend_coordinates(program, rest, SWEEPS, least_gain)
 
 
 class _Unfactored(Minimum):

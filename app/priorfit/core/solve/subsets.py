@@ -1,23 +1,48 @@
-"""L0 priors: which of the optional coefficients to keep, whatever the family and other priors."""
+"""L0 priors: a quick local search among subsets, and branch and bound to prove or better it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import lapack
 
-from priorfit.core.arrays import ROOT_TINY, Floats, Indices, Mask
+from priorfit.core.arrays import NO_INDICES, ROOT_TINY, Floats, Indices, Mask
 from priorfit.core.failures import NoAnswer
+from priorfit.core.kernels.compiled import Lines, Places, Vector, kernel
 from priorfit.core.lazy import cached_property
+from priorfit.core.linalg.gram import DEPENDENT, picked
 from priorfit.core.linalg.precision import factorize
 from priorfit.core.solve.newton import at_strengths_of, descend
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Fit, Goal
-from priorfit.core.solve.subset_search import Profiled, Rules, Tableau, branch_and_bound
 
 # Node budgets. Proofs get out of reach quickly past these numbers of options, so the budget falls.
 SQUARES_NODES, SQUARES_OPTIONS = 40_000, 50
 REFIT_NODES, REFIT_OPTIONS = 3_000, 20
 TIE, TRACE = 1e-13, 1e-11  # shares of the null deviance, and of a column's curvature
+# A member of a larger variance cannot be swept out again without losing too many digits.
+SOUND_VARIANCE, LEAST_PIVOT = 1e3, 100 * DEPENDENT
+BATCH = 32  # sweeps that are applied together, and members whose swaps are tried first
+
+# The best objective with only some members allowed, prices aside; the least that losing each one
+# would add to it; and how much each seems to matter.
+Relaxed = tuple[float, Floats, Floats]
+
+
+class Rules(NamedTuple):
+    """What each option costs, and how many of each group may be taken."""
+
+    prices: Floats
+    groups: Indices
+    max_nonzero: Floats  # of each option's group
+    tie: float  # objectives this close are equal
+
+    def room(self, members: Indices) -> Floats:
+        """For each option, how many more of its group fit."""
+        taken = np.bincount(self.groups[members], minlength=self.groups.max(initial=0) + 1)
+        return self.max_nonzero - taken[self.groups]
 
 
 def best_subset(problem: Problem, fit: Fit, quick: bool) -> tuple[Mask, bool]:
@@ -32,15 +57,34 @@ def best_subset(problem: Problem, fit: Fit, quick: bool) -> tuple[Mask, bool]:
 
 
 class Choice:
-    """The options as they look from one fit, with the other free coefficients solved for."""
+    """The objective near a fit, in the options alone: base − 2 targetᵀx + xᵀ H x.
+
+    Their columns are scaled to unit length, and then the other free coefficients are solved for.
+    """
 
     def __init__(self, fit: Fit) -> None:
-        problem, minimum = fit.problem, fit.solution.minimum
-        self.fit, self.options = fit, np.flatnonzero((problem.priors.l0 > 0) & ~problem.held)
-        self.members = np.flatnonzero(minimum.penalty.movable[self.options])
-        self._norms = np.sqrt(minimum.squares.diagonal[self.options]) + ROOT_TINY
-        others = minimum.face[problem.priors.l0[minimum.face] == 0]
-        self._others = factorize(minimum.squares, minimum.penalty.ridge, others)
+        solution, minimum, optional = fit.solution, fit.solution.minimum, fit.problem.priors.l0 > 0
+        self.fit, self.squares, point = fit, minimum.squares, minimum.point
+        self.options = options = np.flatnonzero(optional & ~fit.problem.held)
+        self.members = members = np.flatnonzero(minimum.penalty.movable[options])
+        self._norms = np.sqrt(self.squares.diagonal[options]) + ROOT_TINY
+        others = minimum.face[~optional[minimum.face]]
+        self._others = factorize(self.squares, minimum.penalty.ridge, others)
+        root = self._others.covariance().root()[others]
+        self._shared = root.T @ self.squares.gram.crossed(others, options) / self._norms
+        self.diagonal = 1 + DEPENDENT - (self._shared**2).sum(axis=0)
+        current = (point[options] * self._norms)[members]
+        score = self.squares.slope(point)[options] / self._norms
+        self.target = score + current @ self.rows(members)
+        value = solution.objective - solution.penalty.l0 @ (point != 0)
+        self.base = value + current @ (self.target + score)[members]
+
+    def rows(self, wanted: Indices) -> Floats:
+        """Of H."""
+        direct = self.squares.gram.crossed(self.options[wanted], self.options) / self._norms
+        return np.asarray(
+            direct / self._norms[wanted, None] - self._shared.T[wanted] @ self._shared
+        )
 
     def rules(self, searched: float = 0.0) -> Rules:
         """With this much added to the prices that are searched for."""
@@ -49,68 +93,49 @@ class Choice:
         # The small extra price keeps out columns that add nothing.
         return Rules(prices[at] + 10 * tie, priors.statement[at], priors.max_nonzero[at], tie)
 
-    @cached_property
-    def _profiled(self) -> Profiled:
-        solution, options, norms = self.fit.solution, self.options, self._norms
-        squares, point, others = solution.minimum.squares, self.fit.point, self._others.free
-        root = self._others.covariance().root()[others]
-        shared: Floats = root.T @ squares.gram.crossed(others, options) / norms
-
-        def rows(wanted: Indices) -> Floats:
-            direct: Floats = squares.gram.crossed(options[wanted], options) / norms
-            return direct / norms[wanted, None] - shared.take(wanted, axis=1).T @ shared
-
-        current = (point[options] * norms)[self.members]
-        score = squares.slope(point)[options] / norms
-        target = score + current @ rows(self.members)
-        value = solution.objective - solution.penalty.l0 @ (point != 0)
-        base = value + current @ (target + score)[self.members]
-        return Profiled(base, target, 1 - (shared**2).sum(axis=0), rows)
-
-    @cached_property
-    def tableau(self) -> Tableau:
-        return Tableau(self._profiled, self.members)
-
-    def theta(self) -> Floats:
-        """Under least squares, the fit of the tableau's present members."""
-        minimum, point, members = (
-            self.fit.solution.minimum,
-            self.fit.point.copy(),
-            self.tableau.members,
-        )
-        point[self.options] = 0
-        point[self.options[members]] = (self.tableau.pulls / self._norms)[members]
-        point += self._others.step(minimum.squares.at(point)[1], minimum.penalty.prior_score(point))
-        return minimum.squares.basis.apply(point)
+    def theta(self, tableau: "Tableau") -> Floats:
+        """Under least squares, the fit of its members."""
+        point, penalty = self.fit.point.copy(), self.fit.solution.penalty
+        point[self.options] = np.where(tableau.is_member, tableau.pulls / self._norms, 0)
+        point += self._others.step(self.squares.at(point)[1], penalty.prior_score(point))
+        return self.squares.basis.apply(point)
 
     def by_sweeping(self, quick: bool) -> tuple[Indices, bool]:
-        rules, count = self.rules(), len(self.options)
-        members, objective = self.tableau.search(rules)
+        rules, count, tableau = self.rules(), len(self.options), Tableau(self)
+        members, objective = tableau.search(rules)
         budget = SQUARES_NODES * min(1, SQUARES_OPTIONS / count) ** 8
         if budget < 1.5 and count <= 1_000:
             # The root and one leaf may prove a subset, if each member explains more than all the
             # other options do by chance.
-            chance = self.tableau.value / self.fit.rows.count * (count - len(members)) / 4
-            budget = 1.5 * (-self.tableau.gains()[members] > chance).all()
-        return branch_and_bound(
-            self._profiled.relax, rules, members, objective, budget * (not quick)
-        )
+            chance = tableau.value / self.fit.rows.count * (count - len(members)) / 4
+            budget = 1.5 * (-tableau.gains[members] > chance).all()
+        return _branch_and_bound(self._solved, rules, members, objective, 0 if quick else budget)
+
+    @cached_property
+    def _square(self) -> Floats:
+        return self.rows(np.arange(len(self.options)))
+
+    def _solved(self, members: Indices) -> Relaxed:
+        if (root := _inverse_root(picked(self._square, members, members))) is None:
+            return -np.inf, np.zeros(len(members)), np.abs(self.target[members])
+        explained = self.target[members] @ root
+        costs = (root @ explained) ** 2 / np.vecdot(root, root)
+        return self.base - float(explained @ explained), costs, costs
 
     def by_refitting(self, quick: bool) -> tuple[Indices, bool]:
         """Let the quadratic about each fit propose a subset, and judge it by an exact fit."""
         problem, rules, near = self.fit.problem, self.rules(), self
         members, objective = self.members, self.fit.solution.objective
-        budget = REFIT_NODES * min(1, REFIT_OPTIONS / len(self.options)) ** 6.5 * (not quick)
+        budget = 0 if quick else REFIT_NODES * min(1, REFIT_OPTIONS / len(self.options)) ** 6.5
         if not problem.starts_whole:
             budget /= 1 + problem.rows.count * problem.size / 50_000
         with suppress(NoAnswer):
-            while not np.array_equal(proposal := near.tableau.search(rules)[0], members):
+            while not np.array_equal(proposal := Tableau(near).search(rules)[0], members):
                 fit = self._refit(proposal)
                 if (found := fit.solution.objective + rules.prices[proposal].sum()) >= objective:
                     break
-                members, objective = proposal, found
-                near = Choice(fit)
-            return branch_and_bound(self._relax, rules, members, objective, budget)
+                members, objective, near = proposal, found, Choice(fit)
+            return _branch_and_bound(self._refitted, rules, members, objective, budget)
         return members, False
 
     def _refit(self, members: Indices) -> Fit:
@@ -122,7 +147,166 @@ class Choice:
         solve = at_strengths_of(fit.solution, replace(penalty, ridge=ridge, l0=0 * penalty.l0))
         return descend(fit.problem, solve, fit.position, None, Goal())
 
-    def _relax(self, members: Indices) -> tuple[float, Floats, Floats]:
+    def _refitted(self, members: Indices) -> Relaxed:
         solution, columns = self._refit(members).solution, self.options[members]
         importance = solution.minimum.point[columns] ** 2 / solution.minimum.variances[columns]
         return solution.objective, np.zeros(len(members)), importance
+
+
+def _inverse_root(block: Floats) -> Floats | None:
+    block.flat[:: len(block) + 1] += DEPENDENT
+    upper, failed = lapack.dpotrf(block.T)
+    return None if failed else lapack.dtrtri(upper, overwrite_c=True)[0] if len(block) else block
+
+
+class Tableau:
+    """The sweep operator (Goodnight 1979), with lines only for the members and likely entrants.
+
+    A member's pull is its coefficient, and its pivot minus its variance. Another option's are its
+    product with the residual, and what the members leave of its squared length. Off the diagonal
+    a sweep is a change of rank one, so a batch of them is one matrix product.
+    """
+
+    def __init__(self, choice: Choice) -> None:
+        self._choice, self._pending = choice, np.empty((2, BATCH, len(choice.options)))
+        self._start(choice.members)
+
+    def _start(self, members: Indices) -> None:
+        choice, rows = self._choice, self._choice.rows(members)
+        root = _inverse_root(block := rows.take(members, axis=1))
+        inverse = np.linalg.inv(block) if root is None else root @ root.T
+        self._lines, weights = inverse @ rows, inverse @ choice.target[members]
+        self.value = choice.base - weights @ choice.target[members]
+        self.pulls = choice.target - weights @ rows
+        self.pivots = choice.diagonal - np.einsum("ij,ij->j", rows, self._lines)
+        self.pulls[members], self.pivots[members] = weights, -inverse.diagonal()
+        self._lines[:, members], self._owners, self._waiting = -inverse, members, 0
+        self._places = np.full(len(self.pulls), -1)  # of each option's line
+        self._places[members] = np.arange(len(members))
+
+    @property
+    def is_member(self) -> Mask:
+        return self.pivots < -0.5  # no variance is below 1
+
+    @property
+    def gains(self) -> Floats:
+        """What bringing in or taking out each option would take off the `value`."""
+        return np.asarray(self.pulls**2 / self.pivots)
+
+    def search(self, rules: Rules) -> tuple[Indices, float]:
+        """Add, drop or swap one option at a time while that helps. Gives them and the objective."""
+        best = NO_INDICES, np.inf
+        while (objective := self.value + rules.prices @ self.is_member) < best[1]:
+            best = self.is_member.nonzero()[0], objective
+            for option in self._best_move(rules, best[0]):
+                self._sweep(option)
+        return best
+
+    def _best_move(self, rules: Rules, members: Indices) -> list[int]:
+        """The options to take out or bring in. A drop goes first, and a swap last."""
+        gains, room = self.gains, rules.room(members)
+        if (savings := (gains + rules.prices)[members]).max(initial=0) > rules.tie:
+            return [members[savings.argmax()]]
+        gains = np.where((room > 0) & (self.pivots > LEAST_PIVOT), gains - rules.prices, 0)
+        if gains.max(initial=0) > rules.tie:
+            return [int(gains.argmax())]
+        state = self.pulls, self.pivots, rules.prices, room, rules.groups
+        for some in np.split(members[np.argsort(-savings)], [BATCH]):
+            if len(some) and min(swap := _best_swap(self._now(some), some, state, rules.tie)) >= 0:
+                return list(swap)
+        return []
+
+    def _sweep(self, at: int) -> None:
+        pivot, pull = self.pivots[at], self.pulls[at]
+        if pivot < -SOUND_VARIANCE:
+            self._start(np.setdiff1d(self.is_member.nonzero()[0], at))
+            return
+        if self._waiting == BATCH or self._places[at] < 0:
+            self._catch_up(at)
+        line, sign = self._now(at), np.sign(pivot)
+        line[at] = pivot - sign
+        self._pending[:, self._waiting] = line, (scaled := line / pivot)
+        self.value, self._waiting = self.value - pull * pull / pivot, self._waiting + 1
+        self.pulls, self.pivots = self.pulls - pull * scaled, self.pivots - line * scaled
+        self.pulls[at], self.pivots[at] = sign * pull / pivot, -1 / pivot
+
+    def _now(self, options: Indices | int) -> Floats:
+        """Their lines after the sweeps that are waiting, but for the diagonal."""
+        lines, scaled = self._pending[:, : self._waiting]
+        return np.asarray(self._lines[self._places[options]] - lines[:, options].T @ scaled)
+
+    def _catch_up(self, wanted: int) -> None:
+        """Apply those sweeps. If the option has no line, it and the most promising get one."""
+        owners, (lines, scaled) = self._owners, self._pending[:, : self._waiting]
+        self._lines -= lines[:, owners].T @ scaled
+        self._lines[self._places[owners], owners], self._waiting = self.pivots[owners], 0
+        if self._places[wanted] < 0:
+            gains = np.nan_to_num(self.gains)
+            gains[owners], gains[wanted] = -np.inf, np.inf
+            new = np.argsort(-gains)[: min(BATCH + len(owners) // 4, len(gains) - len(owners))]
+            rows = self._choice.rows(new)
+            shared = rows[:, owners] * self.is_member[owners]
+            self._lines = np.vstack([self._lines, rows * ~self.is_member - shared @ self._lines])
+            self._owners, self._places[new] = (
+                np.append(owners, new),
+                len(owners) + np.arange(len(new)),
+            )
+
+
+@kernel
+def _best_swap(
+    lines: Lines, members: Places, state: tuple[Vector, Vector, Vector, Vector, Places], best: float
+) -> tuple[int, int]:
+    """One of these members and its replacement, if that gains more than `best`; or else −1."""
+    (pulls, pivots, prices, room, groups), gone, new = state, -1, -1
+    for place, member in enumerate(members):
+        line, curvature = lines[place], -1 / pivots[member]
+        shift = curvature * pulls[member]
+        lost = shift * pulls[member] - prices[member]
+        for at in range(len(pulls)):
+            pull, pivot = pulls[at] + shift * line[at], pivots[at] + curvature * line[at] ** 2
+            if pull * pull > (best + lost + prices[at]) * pivot:
+                open_ = pivots[at] > -0.5 and (room[at] > 0 or groups[at] == groups[member])
+                if open_ and pivot > LEAST_PIVOT:
+                    best, gone, new = pull * pull / pivot - prices[at] - lost, member, at
+    return gone, new
+
+
+def _branch_and_bound(
+    relax: Callable[[Indices], Relaxed],
+    rules: Rules,
+    best: Indices,
+    objective: float,
+    budget: float,
+) -> tuple[Indices, bool]:
+    """The best subset found, and whether the search was complete.
+
+    Dropping options can only raise the deviance, so a set's fit bounds all of its subsets
+    (Furnival and Wilson 1974). Child i keeps the i most important open options and drops the next.
+    """
+    count = len(rules.prices)
+    waiting = [(-np.inf, NO_INDICES, np.arange(count))]
+    while waiting:
+        bound, kept, open_ = waiting.pop()
+        if bound >= objective - rules.tie:
+            continue
+        room = rules.room(kept)
+        open_ = open_[room[open_] > 0]
+        members = np.concatenate([kept, open_])
+        if (budget := budget - max(len(members) / count, 0.1)) < 0:
+            return best, False
+        value, costs, importance = relax(members)
+        whole = value + rules.prices[members].sum()
+        if -np.inf < whole < objective - rules.tie and rules.room(members).min() >= 0:
+            best, objective = members, whole
+        order = np.argsort(-importance[len(kept) :])
+        open_, floor = open_[order], value + rules.prices[kept].sum()
+        left = dict(zip(rules.groups[open_].tolist(), room[open_].tolist(), strict=True))
+        for place, cost in enumerate(costs[len(kept) :][order].tolist()):
+            if floor + cost < objective - rules.tie:
+                waiting.append((floor + cost, np.append(kept, open_[:place]), open_[place + 1 :]))
+            floor += rules.prices[open_[place]]
+            left[group := rules.groups[open_[place]]] -= 1
+            if left[group] < 0 or floor >= objective - rules.tie:
+                break
+    return best, True

@@ -16,7 +16,7 @@ from priorfit.core.solve.convex import Conditions, Minimum, WorkingSet, minimize
 from priorfit.core.solve.newton import descend
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Goal, Position, Solution
-from priorfit.core.solve.subsets import Choice
+from priorfit.core.solve.subsets import Choice, Tableau
 from priorfit.core.threads import in_parallel
 from priorfit.core.tuning.estimate import estimate
 
@@ -52,10 +52,10 @@ def _plain_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
 def _subset_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
     """λ changes only prices, so one tableau serves throughout."""
     choice = Choice(estimate(problem, Goal(dropped=problem.priors.l0 > 0)))
+    tableau = Tableau(choice)
     for goal in goals:
-        if len(choice.options):
-            choice.tableau.search(choice.rules(goal.searched))
-        yield choice.theta()
+        tableau.search(choice.rules(goal.searched))
+        yield choice.theta(tableau)
 
 
 def _lasso_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
