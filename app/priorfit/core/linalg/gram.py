@@ -138,11 +138,10 @@ class StoredGram:
         return replace(gram, links=_halved(new[:, :middle], new.shape[0])) if middle else gram
 
     def plus(self, other: "StoredGram", weight: float = 1.0) -> "StoredGram":
-        links = self.links
+        links, other = self.links, other.scaled(weight)
         if links is not None and other.links is not None:
-            links = links + weight * other.links
-        panel, tail = self.panel + weight * other.panel, self.tail + weight * other.tail
-        return StoredGram(panel, tail, links, self.middle)
+            links = links + other.links
+        return StoredGram(self.panel + other.panel, self.tail + other.tail, links, self.middle)
 
     def plus_squares(self, added: Sequence[LevelSquares]) -> "StoredGram":
         panel, tail, links, head = self.panel.copy(), self.tail, self.links, self.panel.shape[1]
@@ -192,13 +191,15 @@ def columns_in(runs: Sequence[Sequence[int]]) -> int:
 
 def by_level(squares: Floats, rows: Floats) -> Floats:
     """Each level's square times that level's rows. NumPy is slow on many small products."""
+    if rows.ndim == 1 and squares.shape[1] == 1:
+        return squares.ravel() * rows
     if len(squares) > MANY_LEVELS:
         return np.asarray(_stacked(squares) @ rows)
     return (squares @ rows.reshape(*squares.shape[:2], rows.size // len(rows))).reshape(rows.shape)
 
 
 def _stacked(squares: Floats) -> sparse.bsr_array:
-    places = np.arange(len(squares) + 1)
+    places = np.arange(len(squares) + 1, dtype=np.int32)
     return sparse.bsr_array((squares, places[:-1], places), (squares[..., 0].size,) * 2)
 
 
