@@ -130,3 +130,14 @@ def test_repeated_rows_that_the_groups_fit_exactly(family):
     data = {"x": [1, 2, 4, 3, 5] * 3, "g": list("aabcd") * 3, "y": [2, 5, 3, 9, 4] * 3}
     model = priorfit.fit(data, formula="y ~ x + (x | g)", family=family)
     assert model.predict(data)["prediction"] == pytest.approx(data["y"], rel=1e-4)
+
+
+def test_an_overshooting_step_does_not_inflate_the_groups():
+    """The fit starts at far too small a dispersion, where a large count has little curvature."""
+    random = np.random.default_rng(2)
+    groups = random.zipf(1.3, 6000) % 1000
+    counts = random.negative_binomial(
+        0.3, 0.3 / (0.3 + np.exp(random.normal(0, 0.5, 1000))[groups])
+    )
+    reply = fit(data={"g": groups, "y": counts}, formula="y ~ (1 | g)", family="negative_binomial")
+    assert reply["terms"]["(1 | g)"]["sd"]["intercept"]["estimate"] == pytest.approx(0.5, abs=0.05)

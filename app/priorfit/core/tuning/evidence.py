@@ -33,6 +33,7 @@ SETTLED = 3e-7  # Newton's method asks for this once its steps move no predictor
 FASTEST_FALL = 0.25  # of φ, in one Newton step
 LONGEST_STEP = 1.0  # of the logarithm of a variance, likewise
 INNER_SHARE = 1e-3  # of the last move of the scales: how closely the next minimum is found
+OVERSHOOT = 5  # a minimum that moves a predictor this far says nothing of the scales
 TIE_BREAKER = 1e-11  # a share of each column's curvature
 
 
@@ -146,7 +147,10 @@ class _Search:
             at_jump = fixed_point(improve, logs, tolerance)
             found[0].at_jump = at_jump
         elif (size := np.abs(move := improve(logs) - logs).max()) > tolerance:
-            improve(logs + np.append(move[0], move[1:] / max(size / LONGEST_STEP, 1)))
+            step = self.squares.basis.apply(found[0].minimum.point) - self.squares.quadratic.point
+            unit = self.rows.family.unit(self.squares.quadratic)
+            if (np.abs(step) * self.problem.extents).max() < OVERSHOOT * unit:
+                improve(logs + np.append(move[0], move[1:] / max(size / LONGEST_STEP, 1)))
         return found[0]
 
     def tune_modes(self, tolerance: float, afresh: bool) -> Solution:
