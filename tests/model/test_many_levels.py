@@ -101,6 +101,14 @@ def test_levels_under_a_lasso_count_as_dense():
         fit(data, formula="y ~ C(g)", prior="laplace", limits=limits)
 
 
+def test_a_row_of_crossed_levels_has_the_same_band_alone(sparse):
+    sparse()
+    model = priorfit.fit(table(2000, 200, 70), formula="y ~ x + (x | g) + (1 | h)")
+    rows = {"x": np.array([1.0, 2, 3]), "g": np.array([5, -1, -1]), "h": np.array([7, 7, -1])}
+    alone = [model.predict(rows_of(rows, [row]))["mean_upper"][0] for row in range(3)]
+    assert_allclose(alone, model.predict(rows)["mean_upper"], rtol=1e-12)
+
+
 def test_slopes_by_plain_levels_count_as_dense_under_a_prior_with_a_corner():
     asked = {"prior": "laplace", "limits": Limits(max_coefficients=4000)}
     with pytest.raises(priorfit.PriorfitError, match=r"\(1 \+ x \| g\)"):

@@ -40,8 +40,8 @@ class Variable(NamedTuple):
     def columns(self) -> tuple[str, ...]:
         if not self.operands:
             return (self.head,)
-        inner = (operand for operand in self.operands if isinstance(operand, Variable))
-        return tuple(name for operand in inner for name in operand.columns)
+        inner = [operand.columns for operand in self.operands if isinstance(operand, Variable)]
+        return sum(inner, ())
 
     @property
     def column(self) -> str:

@@ -82,6 +82,13 @@ class Covariance:
 
     def own_variances(self, matrix: Matrix) -> Floats:
         """What `own` adds to the variance of each row's predictor."""
+        if self.links is not None and matrix.rows == 1:  # SciPy's checks cost more than the work
+            root, lines = self.local, matrix.codes.ravel().tolist()
+            spans = [slice(root.indptr[at], root.indptr[min(at + 1, matrix.size)]) for at in lines]
+            cells = [root.data[span] * v for span, v in zip(spans, matrix.cells.flat, strict=True)]
+            columns = np.concatenate([root.indices[span] for span in spans])
+            loadings = np.bincount(columns, np.concatenate(cells))
+            return np.array([loadings @ loadings], float)
         if self.links is not None:
             return np.asarray((matrix.coded_part() @ self.local).power(2).sum(axis=1))
         codes = np.minimum(matrix.codes, matrix.size - 1)

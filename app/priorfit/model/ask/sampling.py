@@ -21,7 +21,7 @@ from priorfit.tables.labels import Codes
 
 # An interval that is this close to a normal one, in standard deviations, is left as it is.
 NEARLY_NORMAL = 0.01
-MOST_RESHAPED, REUSED, FEW_CELLS, MOST_CELLS = 2000, 200_000, 2_000_000, 20_000_000
+MOST_RESHAPED, REUSED, FEW_CELLS, MOST_CELLS = 2000, 250_000, 2_000_000, 20_000_000
 # Directions that are tighter than this, in a correlation matrix, are not reshaped: the changes to
 # collinear coefficients, each made alone, would loosen their well-known sum.
 TIGHT = 0.05

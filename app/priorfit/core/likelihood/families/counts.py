@@ -160,17 +160,19 @@ def count_interval(
     mean = np.exp(np.clip(center + variance / 2, -300, np.log(LARGEST_COUNT)))
     spread = np.maximum((1 + shape) * np.expm1(variance) + shape, 1e-12) + max(noise - 1, 0) / mean
     curve_end = np.floor(np.exp(np.minimum(center - special.ndtri(tail) * sd, 300)))
-    return _quantile(mean, spread, tail), np.maximum(_quantile(mean, spread, 1 - tail), curve_end)
+    both = np.append(mean, mean), np.append(spread, spread), np.repeat([tail, 1 - tail], len(mean))
+    low, high = _quantile(*both).reshape(2, -1)
+    return low, np.maximum(high, curve_end)
 
 
-def _quantile(mean: Floats, spread: Floats, probability: float) -> Floats:
+def _quantile(mean: Floats, spread: Floats, probability: Floats) -> Floats:
     """The smallest count whose distribution function reaches `probability`."""
     size, odds = 1 / spread, spread * mean
 
     def reaches(counts: Floats, rows: Indices) -> Mask:
         share = odds[rows] / (1 + odds[rows])
         beyond = special.betainc(np.maximum(counts, 0) + 1, size[rows], share)
-        return np.where(counts < 0, False, ~(beyond > 1 - probability))
+        return np.where(counts < 0, False, ~(beyond > 1 - probability[rows]))
 
     # Wilson and Hilferty's approximation is rarely more than a count away.
     ninth = (spread + 1 / mean) / 9
