@@ -4,9 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
-from priorfit.core.likelihood.held import HeldRows, hold
+from priorfit.core.likelihood.held import HeldRows, can_speak_for, hold, reexpanded
 from priorfit.core.likelihood.observations import Observations
-from priorfit.core.likelihood.older import can_speak_for, reexpanded
 from priorfit.core.likelihood.rows import Combined, Rows, Summary
 from priorfit.core.solve.problem import EarlierScales
 from priorfit.core.threads import numerics

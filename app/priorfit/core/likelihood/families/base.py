@@ -146,8 +146,8 @@ def falling_root(score: ShapeScore, shape: float, low: float, high: float) -> fl
     """The shape whose log is a root of the score, or an end of its range. By Brent's method."""
     from scipy.optimize import brentq  # slow to import, and predicting does not need it
 
-    near = np.clip(np.log(shape) + np.array([-0.5, 0.5]), low, high).tolist()
-    for start, end in near, (low, high):
+    for reach in 0.5, 1.5, np.inf:
+        start, end = np.clip(np.log(shape) + np.array([-reach, reach]), low, high).tolist()
         if score(start) > 0 > score(end):
             return float(np.exp(brentq(score, start, end, xtol=SHAPE_TOLERANCE)))
     return float(np.exp(low if score(low) <= 0 else high))
