@@ -29,8 +29,8 @@ NODES = WINDOW / 2 * chebpts1(7)
 
 
 @dataclass
-class Question:
-    """A sum over the parts. Two on one topic are the same if they are `about` the same."""
+class Inquiry:
+    """A question for the parts. Two on one topic are the same if they are `about` the same."""
 
     about: Any
     work: Work
@@ -44,9 +44,9 @@ class Passes:
 
     def __init__(self, visit: Callable[[Work, Add], Any]) -> None:
         self.visit, self._lock = visit, Lock()
-        self.latest: dict[Hashable, Question] = {}
+        self.latest: dict[Hashable, Inquiry] = {}
 
-    def ask(self, topic: Hashable, question: Question, now: bool) -> Any:
+    def ask(self, topic: Hashable, question: Inquiry, now: bool) -> Any:
         with self._lock:
             if topic not in self.latest or self.latest[topic].about != question.about:
                 self.latest[topic] = question
@@ -54,7 +54,7 @@ class Passes:
                 self._answer([each for each in self.latest.values() if each.is_open])
             return self.latest[topic].answer
 
-    def _answer(self, questions: list[Question]) -> None:
+    def _answer(self, questions: list[Inquiry]) -> None:
         works, adds = [each.work for each in questions], [each.add for each in questions]
         answers = self.visit(
             lambda piece: [work(piece) for work in works],
@@ -88,7 +88,7 @@ class Partitioned(Rows):
                 piece = replace(change(piece), start=piece.start)
             return work(piece.under(family)) if piece.count else None
 
-        return self.passes.ask((topic, changes), Question(about, changed, add), now)
+        return self.passes.ask((topic, changes), Inquiry(about, changed, add), now)
 
     def total(self, work: Work, add: Add = operator.add) -> Any:
         return self.ask("total", object(), work, add)
