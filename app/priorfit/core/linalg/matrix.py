@@ -149,13 +149,14 @@ class Matrix:
 
     def columns(self, wanted: Indices) -> Floats:
         """Some columns, as a dense array with a row for each."""
-        found = np.zeros((len(wanted) + 1, self.rows))
-        found[:-1][wanted == 0] = 1
         places = np.flatnonzero((wanted > 0) & (wanted <= self.dense.shape[1]))
         dense = self.dense.T[wanted[places] - 1]
         if self.center is not None:
             dense -= self.center[wanted[places] - 1, None]
-        found[places] = dense
+        if len(places) == len(wanted):
+            return dense
+        found = np.zeros((len(wanted) + 1, self.rows))
+        found[places], found[:-1][wanted == 0] = dense, 1
         if len(self.codes):
             place_of = np.full(self.size + 1, -1)
             place_of[wanted] = np.arange(len(wanted))

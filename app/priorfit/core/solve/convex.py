@@ -20,7 +20,7 @@ TOLERANCE = 1e-10
 ROUNDING = 2e-14
 # With no more coordinates than this, all are in the working set from the start.
 ALL_COORDINATES = 300
-MOST_ADMITTED = 100
+MOST_ADMITTED, NEARLY = 100, 0.95
 FIRST_ROOM = 768  # coordinates; growing past it costs a copy
 MOST_ROUNDS = 200
 # Where fewer than this share of coordinates have corners, the others are best eliminated.
@@ -45,8 +45,9 @@ class Minimum:
 
     @cached_property
     def precision(self) -> Precision:
-        if self.known and self.known.is_of(self.face):
-            return self.known
+        ridge, known = (self.penalty.ridge, self.known) if self.known else self.squares.factored
+        if known and known.is_of(self.face) and np.array_equal(ridge, self.penalty.ridge):
+            return known
         return factorize(self.squares, self.penalty.ridge, self.face)
 
     @cached_property
@@ -144,9 +145,10 @@ class Conditions:
         lengths, sizes = self.squares.magnitudes, np.abs(point)
         return self._allowed + ROUNDING * (lengths * (sizes @ lengths) + self.penalty.ridge * sizes)
 
-    def excess(self, point: Floats, score: Floats, slack: Floats) -> Floats:
-        """Each coordinate's violation, over what is allowed."""
-        fill_excess(score, point, self.edges, slack, found := np.empty(len(point)))
+    def excess(self, point: Floats, score: Floats, slack: Floats, share: float = 1) -> Floats:
+        """Each coordinate's violation over what is allowed, under a share of the lasso."""
+        edges = self.edges if share == 1 else self.edges * [[1], [share], [1], [1]]
+        fill_excess(score, point, edges, slack, found := np.empty(len(point)))
         return found
 
     def broken(self, point: Floats) -> Indices:
@@ -178,17 +180,18 @@ class WorkingSet:
                 return arrived
             self._score = conditions.score(point)
             excess = conditions.excess(point, self._score, self._slack)
-            if not self._admit_violators(excess):
+            if not (excess[self._outside] > 1).any():
                 return bool(excess.max() <= 1)
+            # Those that nearly violate come too, as each that is missed costs another round.
+            self._admit_violators(conditions.excess(point, self._score, self._slack, NEARLY))
 
-    def _admit_violators(self, excess: Floats) -> int:
+    def _admit_violators(self, excess: Floats) -> None:
         """The other coordinates that want to move or, if many, the worst of them."""
         new = np.flatnonzero((excess > 1) & self._outside)
         if len(new) > (room := max(MOST_ADMITTED, len(self._columns) // 5)):
             new = np.sort(new[np.argpartition(-excess[new], room)[:room]])
         if len(new):
             self._admit(new)
-        return len(new)
 
     def _admit(self, new: Indices) -> None:
         known, self._columns = len(self._columns), np.concatenate([self._columns, new])

@@ -94,6 +94,10 @@ def _root(products: Floats) -> Floats:
 
 def _orthogonalize(raw: Floats, root: Floats, parents: list[Indices], unstated: Mask) -> Floats:
     """Take from each raw column all that its unstated parents explain."""
+    if unstated.all() and [*map(len, parents)] == [*range(len(root))]:  # one variable's powers
+        upper = np.linalg.qr(root, "r")
+        if (upper.diagonal() ** 2 > DEPENDENT * (root**2).sum(axis=0)).all():
+            return np.asarray(lapack.dtrtri(upper)[0] * upper.diagonal())
     columns, absorbs, lines = raw.T.copy(), unstated.copy(), root.T.copy()
     images = np.zeros_like(lines)  # of the finished columns, under the root
     for place, lower in enumerate(parents):

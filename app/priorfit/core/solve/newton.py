@@ -113,8 +113,10 @@ def _search_line(at: Position, solution: Solution, reuse: bool) -> Position:
     for _ in range(MOST_HALVINGS):
         there = at.rows.expand(basis.apply(point), carried)
         if there.value + penalty.value(point) <= ceiling and np.isfinite(there.slope).all():
-            there = there.corrected_by(here) if carried else there
-            return Position(at.rows, LeastSquares(there, basis), point, exact=carried is None)
+            squares = LeastSquares(there.corrected_by(here) if carried else there, basis)
+            if squares.quadratic.gram is carried and penalty.is_smooth and not penalty.joint:
+                squares.factored = solution.minimum.penalty.ridge, solution.minimum.precision
+            return Position(at.rows, squares, point, exact=carried is None)
         point, carried = (point + at.point) / 2, None
     raise NotConverged
 

@@ -79,7 +79,13 @@ def _lasso_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
         return Solution(problem, minimum, penalty, priors.stated, UNTUNED, problem.noise)
 
     for goal in goals:
-        penalty = replace(base, lasso=base.lasso + goal.searched * per_strength)
+        lasso = base.lasso + goal.searched * per_strength
+        if working and problem.rows.is_linear:
+            working.conditions.edges[1] = lasso / 2
+            if working.descend():
+                yield at.squares.basis.apply(working.point)
+                continue
+        penalty = replace(base, lasso=lasso)
         at = (fit := descend(problem, solve, at, None, goal)).position
         yield fit.theta
 

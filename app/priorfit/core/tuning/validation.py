@@ -17,7 +17,7 @@ from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Goal
 from priorfit.core.solve.starts import for_point
-from priorfit.core.threads import in_parallel, in_turns
+from priorfit.core.threads import CORES, in_parallel, in_turns
 from priorfit.core.tuning.estimate import estimate
 from priorfit.core.tuning.folds import Folds
 from priorfit.core.tuning.paths import PATH_LEEWAY, RidgePath, is_ridge, path
@@ -26,7 +26,7 @@ FIRST_POINTS, MORE_POINTS, MOST_POINTS = 36, 6, 120
 # With more columns than rows a weaker prior only interpolates, and its posterior says nothing.
 MOST_SATURATED_POINTS = 30
 # A path goes on while its last points lower the loss by this share.
-STILL_FALLING = 1e-4
+LAST, STILL_FALLING = 3, 1e-4
 FOLDS_KEPT_WARM, FEW_CELLS = 20, 2_000_000
 MANY_COLUMNS = 250
 # A difference of two deviances is not trusted once it is below this share of them.
@@ -85,12 +85,14 @@ class Validator:
             totals = self._totals(ahead := grid[found.shape[1] :], count, scorer)
             found = np.hstack([found, [ahead[:count], *_mean_and_error(totals, sizes)]])
             losses = np.nan_to_num(found[1], nan=np.inf, posinf=np.inf)
-            latest, best = losses[-3:].min(), losses.argmin()
-            falling = searching and latest < (1 - STILL_FALLING) * losses[:-3].min()
+            latest, best = losses[-LAST:].min(), losses.argmin()
+            falling = searching and latest < (1 - STILL_FALLING) * losses[:-LAST].min()
             risen = latest > losses[best] + found[2, best]
             if risen or (len(losses) >= planned and (not falling or len(losses) >= most)):
                 break
-            count = MORE_POINTS // 2 if costly and len(losses) >= planned else MORE_POINTS
+            since = len(losses) - 1 - int(best)
+            soonest_end = max(LAST - since, 1) if len(losses) >= planned else LAST if since else 0
+            count = soonest_end if costly and soonest_end else MORE_POINTS
         if not (usable := np.isfinite(losses)).any():
             raise self.failure
         return HeldOutLosses(*found[:, usable])
@@ -104,8 +106,10 @@ class Validator:
         room = max(matrix.rows * matrix.width / 4, FEW_CELLS)
         if count > FOLDS_KEPT_WARM or count * matrix.size * matrix.head > room:
             return []
-        spread = in_parallel if matrix.is_large else map
-        return list(spread(lambda fold: self._held_out(fold).expand(level), range(count)))
+        # The folds that are left over from whole rounds each take all the cores.
+        shared = (count - count % CORES) * matrix.is_large
+        parts = in_parallel(lambda fold: self._held_out(fold).expand(level), range(shared))
+        return parts + [self._held_out(fold).expand(level) for fold in range(shared, count)]
 
     def _totals(self, ahead: Floats, count: int, scorer: Family) -> Floats:
         """The held-out deviance in each fold, at the next `count` of the strengths."""
