@@ -133,12 +133,13 @@ class Inputs:
     def gaps(self, suspects: Sequence[int]) -> dict[str, Mask]:
         """The missing cells by column. Of the features, only the suspects are looked at."""
         columns = {self.names[place]: self.features[:, place] for place in suspects}
-        for name in columns:
+        gaps = {name: ~np.isfinite(own) for name, own in (*columns.items(), *self.extras.items())}
+        # With as many labels as rows, no row is without one.
+        gaps |= {name: at < 0 for name, (own, at) in self.labels.items() if len(own) < self.rows}
+        gaps = {name: gap for name, gap in gaps.items() if np.count_nonzero(gap)}
+        for name in filter(columns.__contains__, gaps):
             self.table.numbers(name)  # names any infinite cell
-        gaps = {name: np.isnan(values) for name, values in (columns | dict(self.extras)).items()}
-        for name, (levels, codes) in self.labels.items():
-            gaps |= {name: codes < 0} if len(levels) < self.rows else {}  # or each row has one
-        return {name: gap for name, gap in gaps.items() if np.count_nonzero(gap)}
+        return gaps
 
     def complete(self, drop: bool) -> "Inputs":
         """Without its incomplete rows, or the error that names them."""
