@@ -91,6 +91,19 @@ def test_columns_that_were_wrongly_left_out_come_back(narrowings, monkeypatch, f
     assert_optimal(reply, X, y)
 
 
+@pytest.mark.parametrize("columns_are", ["plain", "collinear", "huge", "tiny"])
+def test_a_single_precision_curvature_changes_no_answer(columns_are):
+    X, y = sparse_table(0, "binomial", 4_000, 80)
+    X[:, 1] = X[:, 0] + 1e-4 * X[:, 1] if columns_are == "collinear" else X[:, 1]
+    X[:, 2] *= {"huge": 1e30, "tiny": 1e-30}.get(columns_are, 1)
+    prior = {"type": "normal", "lambda": 1e-3, "standardize": True}
+    rough, exact = (
+        fit(X=X, y=y, family="binomial", prior=prior, posterior=p) for p in (False, True)
+    )
+    assert_allclose(field(rough), field(exact), rtol=1e-8)
+    assert rough["metrics"] == pytest.approx(exact["metrics"], rel=1e-10)
+
+
 @pytest.mark.parametrize(
     ("family", "rows", "width", "tolerance"),
     [("gaussian", 100, 2_500, 1e-8), ("gaussian", 2_000, 260, 1e-8), ("poisson", 4_000, 80, 1e-3)],

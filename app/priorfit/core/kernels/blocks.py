@@ -102,15 +102,6 @@ def add_lines(block: Block, multiples: Floats, total: Floats) -> None:
 
 
 @helper
-def add_picked(block: Block, vector: Floats, used: Indices, sums: Floats) -> None:
-    """`add_dots` over rows, for a vector that is zero but at `used`."""
-    lines, first, _, _, of_place = block
-    for line in range(len(sums)):
-        for at in used:
-            sums[line] += gap(lines[first + line, at], of_place[at]) * vector[at]
-
-
-@helper
 def plus(sums: Four, by: float, x: Four) -> Four:
     return sums[0] + by * x[0], sums[1] + by * x[1], sums[2] + by * x[2], sums[3] + by * x[3]
 

@@ -226,16 +226,14 @@ def _halved(columns: sparse.sparray, size: int) -> sparse.csr_array:
 def picked(table: Floats, rows: Indices, columns: Indices) -> Floats:
     """The cells in these rows and columns, which must exist. NumPy is several times slower."""
     found = np.empty((len(rows), len(columns)))
-    if len(shares := spans(len(rows), found.size)) == 1:
-        _pick(table, rows, columns, found)
-    else:
-        in_parallel(lambda some: _pick(table, rows[some], columns, found[some]), shares)
+    shares = spans(len(rows), found.size)
+    in_parallel(lambda some: _pick(table, rows[some], columns, found[some]), shares)
     return found
 
 
 @kernel
 def _pick(table: Lines, rows: Places, columns: Places, found: Out[Lines]) -> None:
-    for row in range(len(rows)):
-        cells, filled = table[rows[row]], found[row]
-        for column in range(len(columns)):
-            filled[column] = cells[np.uintp(columns[column])]
+    for place, row in enumerate(rows):
+        cells, filled = table[row], found[place]
+        for at, column in enumerate(columns):
+            filled[at] = cells[np.uintp(column)]

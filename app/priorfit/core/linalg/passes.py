@@ -72,21 +72,18 @@ def total_rows(
     values = _NO_LINES if matrix.values is None else matrix.values
     table = lines, by_row, matrix.origin, matrix.codes, values
     curved = np.arange(end) if matrix.curved is None else matrix.curved
-    point = np.concatenate([theta, [0.0]]), theta[1:end].nonzero()[0], curved[1:] - 1
+    point = np.concatenate([theta, [0.0]]), bool(np.count_nonzero(theta[1:end])), curved[1:] - 1
     height, single = (len(curved) + -len(curved) % 4) * with_gram, with_gram and matrix.single
     count, head = size - end + len(curved), matrix.head - end + len(curved)
-    levels = max(count + 1, height) * with_gram
+    levels, inputs = max(count + 1, height) * with_gram, (family, observed, table, point)
 
     def total_share(share: slice) -> list[Floats]:
         tile = blocks.empty_tile(height, "f" if single else "d") if with_gram else _NO_LINES
         work = np.zeros((ONES + 1, BLOCK))
         room = (work, _NO_LINES, tile) if single else (work, tile, _NO_SINGLES)
         sums = np.zeros(size + 1), np.zeros((levels, max(head, height))), np.zeros((levels, width))
-        span = share.start, share.stop
-        return [
-            np.array(_sweep(family, observed, table, point, span, room, curvatures, sums)),
-            *sums,
-        ]
+        totals = _sweep(*inputs, (share.start, share.stop), room, curvatures, sums)
+        return [np.array(totals), *sums]
 
     more_cells = height**2 // 64 + with_gram * 3 * len(matrix.codes) ** 2
     found, *others = in_parallel(total_share, matrix.shares(more_cells, size + levels * head))
@@ -172,7 +169,7 @@ def _sweep(
     family: tuple[int, float, bool],
     observed: tuple[Vector, Vector, Vector, Vector],
     table: tuple[Lines, bool, Out[Vector], Codes, Lines],
-    point: tuple[Out[Vector], Places, Places],
+    point: tuple[Out[Vector], bool, Places],
     span: tuple[int, int],
     room: tuple[Out[Lines], Out[Lines], Out[Annotated[Floats, "float32", 2]]],
     curvatures: Out[Vector],
@@ -180,11 +177,11 @@ def _sweep(
 ) -> tuple[float, float]:
     """Returns the deviance and Pearson's sum. An empty `offset`, `curvatures` or tile is absent.
 
-    `lines` is the dense table in whichever orientation is contiguous. θ is zero at the dense
-    columns that are not `used`, and only the `curved` ones are multiplied together.
+    `lines` is the dense table in whichever orientation is contiguous. Only its `curved`
+    columns are multiplied together, and θ is zero at all of them unless it `moves`.
     """
     (address, shape, expected), (target, anchor, weights, offset) = family, observed
-    (lines, by_row, center, codes, values), (theta, used, curved) = table, point
+    (lines, by_row, center, codes, values), (theta, moves, curved) = table, point
     (first, last), (work, tile, single_tile), (slope, panel, diagonal) = span, room, sums
     deviance, pearson, end, work[ONES] = 0.0, 0.0, 1 + len(center), 1.0
     for start in range(first, last, BLOCK):
@@ -197,12 +194,10 @@ def _sweep(
             at = np.uintp(start + row)
             work[TARGET, row], work[ANCHOR, row] = target[at], anchor[at]
             eta[row] = theta[0] + (offset[at] if len(offset) else 0.0)
-        if by_row and 12 * len(used) < len(center):
-            blocks.add_picked(block, theta[1:end], used, eta)
-        elif by_row:
-            blocks.add_dots(block, theta[1:end], eta)
-        else:
+        if not by_row:
             blocks.add_lines(block, theta[1:end], eta)
+        elif moves:
+            blocks.add_dots(block, theta[1:end], eta)
         blocks.add_levels(levels, theta, eta)
         compiled.call_back(address, work, shape)
         loss, chi, pull = _weigh(weights[start : start + count], work)

@@ -16,15 +16,12 @@ FIRST_ROOM = 500_000  # cells
 class RowGram:
     """The same matrix without its p² cells: only the columns asked for are ever multiplied."""
 
-    def __init__(
-        self, matrix: Matrix, weights: Floats, source: "tuple[RowGram, Basis] | None" = None
-    ):
+    def __init__(self, matrix: Matrix, weights: Floats, source: "Source | None" = None) -> None:
         self.matrix, self.weights, self._source = matrix, weights, source
         # Gathering a column misses the cache at every row, so those that were asked for are kept.
         self._columns, self._places = NO_INDICES, np.full(matrix.size, -1)
         self._room: Floats = np.empty((0, 0))
-        self._kept: Floats = self._room
-        self._pattern: Floats = np.empty(0)
+        self._kept, self._pattern = self._room, np.zeros(matrix.size)
         self._spectrum: tuple[Floats, Floats, Floats] | None = None
 
     @property
@@ -38,10 +35,6 @@ class RowGram:
     @cached_property
     def _counted(self) -> Indices:
         return np.flatnonzero(self.weights)
-
-    @cached_property
-    def _roots(self) -> Floats:
-        return np.sqrt(self.weights[self._counted])
 
     @cached_property
     def _moments(self) -> tuple[Floats, Floats]:
@@ -62,8 +55,8 @@ class RowGram:
             return products(self.matrix, self.weights, vector, with_gram=False).slope
         self._keep(used)
         weighed = np.zeros(self.matrix.rows)
-        weighed[self._counted] = self._roots * (vector[self._columns] @ self._kept)
-        return column_sums(self.matrix, weighed)
+        weighed[self._counted] = vector[self._columns] @ self._kept
+        return column_sums(self.matrix, weighed * np.sqrt(self.weights))
 
     def rows(self, wanted: Indices) -> Floats:
         """A with A Aᵀ = `block(wanted)`: a row for each column, and a column for each row."""
@@ -71,7 +64,7 @@ class RowGram:
             columns = self.matrix.columns(wanted)
             if len(self._counted) < self.matrix.rows:
                 columns = columns.take(self._counted, axis=1)
-            columns *= self._roots
+            columns *= np.sqrt(self.weights[self._counted])
             return columns
         plain, basis = self._source
         kept = np.union1d(wanted, [0, *basis.coupled])
@@ -108,7 +101,7 @@ class RowGram:
         """
         pattern = np.zeros(self.matrix.size)
         pattern[wanted] = scales / scales[0]
-        again = len(self._pattern) and np.allclose(pattern, self._pattern, rtol=1e-13, atol=0)
+        again = np.allclose(pattern, self._pattern, rtol=1e-13, atol=0)
         if not (again and self._spectrum):
             rows = self.rows(wanted)
             rows *= pattern[wanted, None]
@@ -139,3 +132,4 @@ class RowGram:
 
 
 Gram = StoredGram | RowGram
+Source = tuple[RowGram, Basis]  # one that is seen through a basis

@@ -163,13 +163,13 @@ class WorkingSet:
         self._score, self._slack = conditions.score(start), conditions.slack(start)
         self._columns, self._outside = NO_INDICES, penalty.movable.copy()
         self._active = ActiveSet(min(len(start), FIRST_ROOM))
-        few = len(start) <= ALL_COORDINATES
-        self._admit((self._outside if few else penalty.face(start)).nonzero()[0])
-        self._is_whole = few
+        self._is_whole = len(start) <= ALL_COORDINATES
+        self._admit((self._outside if self._is_whole else penalty.face(start)).nonzero()[0])
 
-    def descend(self) -> bool:
-        """Go to the minimum under the conditions' present edges, and say if that surely came."""
+    def descend(self, lasso: Floats) -> bool:
+        """Go to the minimum under these lasso weights, and say if that surely came."""
         conditions, point = self.conditions, self.point
+        conditions.edges[1] = lasso / 2
         if not self._is_whole:
             self._admit_violators(conditions.excess(point, self._score, self._slack))
         while True:
@@ -204,7 +204,7 @@ class WorkingSet:
 def _choose_face(conditions: Conditions, start: Floats, smooth: Precision | None) -> Floats:
     """The minimum, for which any `smooth` coordinates are first solved in terms of the others."""
     if not smooth:
-        (working := WorkingSet(conditions, start)).descend()
+        (working := WorkingSet(conditions, start)).descend(conditions.penalty.lasso)
         return working.point
     kinked, score = np.flatnonzero(conditions.penalty.kinked), conditions.score(start)
     cross = conditions.squares.gram.crossed(kinked, np.arange(len(start)))

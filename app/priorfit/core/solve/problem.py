@@ -121,13 +121,14 @@ class Problem:
         """The coefficients that stay at their prior's peak. Raises if flat ones are collinear."""
         priors, held = self.priors, self.coordinates.uninformed & ~self.priors.in_joint
         flat = priors.flat & (priors.lower < priors.upper)
-        if not self.lenient and np.count_nonzero(flat & held):
-            raise Unidentified(np.flatnonzero(flat & held))
-        count = np.count_nonzero(flat)
-        if not self.lenient and count > self.rows.count and isinstance(self.opening.gram, RowGram):
-            raise Unidentified(np.flatnonzero(flat))
-        if count > 1 and not self.lenient:
-            check_identified(self.squares, np.flatnonzero(flat))
+        if not self.lenient:
+            free = flat.nonzero()[0]
+            if np.count_nonzero(held[free]):
+                raise Unidentified(free[held[free]])
+            if len(free) > self.rows.count and isinstance(self.opening.gram, RowGram):
+                raise Unidentified(free)
+            if len(free) > 1:
+                check_identified(self.squares, free)
         while self.lenient and len(free := np.flatnonzero(flat & ~held)) > 1:
             try:
                 factorize(self.squares, np.zeros(len(held)), free)

@@ -13,7 +13,6 @@ from priorfit.core.likelihood.rows import Rows
 from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.linalg.row_gram import Gram
-from priorfit.core.priors.penalty import Penalty
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Fit, Goal, Position
 
@@ -21,8 +20,8 @@ SAMPLE_SHARE, SAMPLE_ROWS_PER_COLUMN, RUN = 16, 12, 8
 SAMPLE_LEEWAY = 0.2  # about the error that sampling leaves anyway
 # A coefficient on its corner is in play once its score is this share of what would move it.
 WITHIN_REACH = 0.75
-MOST_IN_PLAY, MOST_NARROWINGS, FEWEST_SCREENED = 0.5, 3, 100
-FEWEST_CARRIED = 64
+MOST_IN_PLAY, MOST_NARROWINGS = 0.5, 3
+FEWEST_CARRIED, FEWEST_SCREENED = 64, 100  # columns
 
 Fitter = Callable[[Problem, Goal, Position], Fit]
 
@@ -100,11 +99,8 @@ def _from_sample(
         return None
     first = _rough(rows) if sample.matrix.single else rows
     at = position_at(problem, theta, gram if carries else None, first)
-    return (
-        replace(at, rows=rows, exact=False)
-        if at.squares.quadratic.value < problem.null.value
-        else None
-    )
+    better = at.squares.quadratic.value < problem.null.value
+    return replace(at, rows=rows, exact=False) if better else None
 
 
 def _from_columns_in_play(
@@ -116,8 +112,13 @@ def _from_columns_in_play(
     """
     rough = fit_from(problem, replace(goal, leeway=SAMPLE_LEEWAY), at)
     at, penalty, theta = rough.position, rough.solution.penalty, rough.theta
-    playing = _in_play(at.squares, penalty, rough.point, WITHIN_REACH)
     diagonal = at.squares.quadratic.gram.diagonal
+
+    def in_play(point: Floats, reach: float, doubt: Floats | float = 0.0) -> Mask:
+        near = np.abs(at.squares.slope(point)) + doubt >= reach * penalty.lasso / 2
+        return np.asarray(near | (point != 0) | (penalty.loc != 0))
+
+    playing = in_play(rough.point, WITHIN_REACH)
     for _ in range(MOST_NARROWINGS):
         if playing.mean() > MOST_IN_PLAY:
             break
@@ -127,12 +128,16 @@ def _from_columns_in_play(
         if not problem.screened:
             return position_at(problem, theta)
         gram = StoredGram(last.gram.stored().panel + np.diag(diagonal * ~playing))
-        last = rows.expand(theta, gram) if rows.is_linear else replace(last, gram=gram)
-        point = fit.point if rows.is_linear else fit.position.point
-        at = Position(rows, LeastSquares(last, at.squares.basis), point, exact=False)
-        if not (_in_play(at.squares, penalty, fit.point, 1) & ~playing).any():
+        squares, step = LeastSquares(replace(last, gram=gram), at.squares.basis), theta - last.point
+        at = Position(rows, squares, fit.position.point, exact=False)
+        # The others' slopes are from before the last step. Cauchy and Schwarz bound their change.
+        if (
+            in_play(fit.point, 1, 2 * np.sqrt(diagonal * (step @ gram.times(step)))) > playing
+        ).any():
+            at = position_at(problem, theta, gram)
+        if not (in_play(fit.point, 1) > playing).any():
             return replace(at, exact=True)
-        playing |= _in_play(at.squares, penalty, fit.point, WITHIN_REACH)
+        playing |= in_play(fit.point, WITHIN_REACH)
     return at
 
 
@@ -146,8 +151,3 @@ def position_at(
     rows, basis = rows or problem.rows, problem.coordinates.basis
     squares = LeastSquares(rows.expand(theta.copy(), carried), basis)
     return Position(rows, squares, basis.invert(theta), exact=carried is None)
-
-
-def _in_play(squares: LeastSquares, penalty: Penalty, point: Floats, reach: float) -> Mask:
-    score = np.abs(squares.slope(point))
-    return np.asarray((point != 0) | (penalty.loc != 0) | (score >= reach * penalty.lasso / 2))

@@ -35,7 +35,7 @@ def path(problem: Problem, grid: Floats) -> Iterator[Floats]:
     if priors.searching and not (priors.depends_on_noise or rows.family.fits_shape):
         if is_ridge(problem) and not rows.preview.wide:
             parts = np.split(grid, range(RIDGE_POINTS, len(grid), RIDGE_POINTS))
-            return (theta for part in parts for theta in RidgePath(problem, part).thetas.T)
+            return (theta for part in parts for theta in RidgePath(problem, part).thetas)
         if not (priors.has_l0 or priors.ridge[priors.searched].any()):
             return _lasso_path(problem, goals)
         if priors.l0[priors.searched].all() and _is_smooth_squares(problem):
@@ -70,8 +70,7 @@ def _lasso_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
         nonlocal working
         if not working or at.squares is not working.conditions.squares:
             working = WorkingSet(Conditions(at.squares, penalty), at.point)
-        working.conditions.edges[1] = penalty.lasso / 2
-        if working.descend() or not len(working.conditions.broken(working.point)):
+        if working.descend(penalty.lasso) or not len(working.conditions.broken(working.point)):
             minimum = Minimum(at.squares, penalty, working.point.copy())
         else:
             minimum = minimize_convex(at.squares, penalty, working.point)
@@ -80,11 +79,9 @@ def _lasso_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
 
     for goal in goals:
         lasso = base.lasso + goal.searched * per_strength
-        if working and problem.rows.is_linear:
-            working.conditions.edges[1] = lasso / 2
-            if working.descend():
-                yield at.squares.basis.apply(working.point)
-                continue
+        if working and problem.rows.is_linear and working.descend(lasso):
+            yield at.squares.basis.apply(working.point)
+            continue
         penalty = replace(base, lasso=lasso)
         at = (fit := descend(problem, solve, at, None, goal)).position
         yield fit.theta
@@ -108,8 +105,7 @@ class RidgePath:
     """H(λ)⁻¹ = T diag(1 / (1 + (λ − λ₀) e)) Tᵀ, where T and e diagonalise the searched penalty."""
 
     def __init__(self, problem: Problem, grid: Floats) -> None:
-        priors = problem.priors
-        reference = float(np.median(grid))
+        priors, reference = problem.priors, float(np.median(grid))
         fit = estimate(problem, Goal(reference))
         minimum = fit.solution.minimum
         # An adaptive λ answers to each row too, which its site's precision takes in.
@@ -125,11 +121,7 @@ class RidgePath:
         self.axes = problem.coordinates.basis.apply(axes)
         self.moves = self.gains * np.outer(pull, grid - reference)
         self.center, self.weakest = fit.theta, grid.argmin()
-
-    @property
-    def thetas(self) -> Floats:
-        """A column for each strength."""
-        return np.asarray(self.center[:, None] + self.axes @ self.moves)
+        self.thetas = fit.theta + (self.axes @ self.moves).T  # a line for each strength
 
     def left_out_losses(self, rows: Observations) -> tuple[Floats, Floats]:
         """Each row's deviance when it is left out but the penalty stays, and its top leverage.

@@ -78,7 +78,7 @@ class Validator:
         most = MOST_SATURATED_POINTS if problem.size > self.rows.count else MOST_POINTS
         found, sizes = np.empty((3, 0)), self.rows.total(self.folds.sizes)
         grid = top * ratio ** np.arange(MOST_POINTS + MORE_POINTS)
-        # With many columns the weakest strengths cost the most, so fewer are tried at a time.
+        # With many columns the weakest strengths cost the most, so none is tried needlessly.
         costly = problem.size > MANY_COLUMNS and not is_ridge(problem)
         count = min(planned, MORE_POINTS) if costly else planned
         while True:
@@ -118,9 +118,8 @@ class Validator:
             _ = self.problem.opening  # before the threads that all need it
         if number == self.rows.length and is_ridge(self.problem):
             # Each fold is a row, and no sum over them depends on their order.
-            totals, leverage = RidgePath(self.problem, ahead[:count]).left_out_losses(
-                self.rows.preview
-            )
+            ridge = RidgePath(self.problem, ahead[:count])
+            totals, leverage = ridge.left_out_losses(self.rows.preview)
             places = _influential(self.problem, leverage)
             refitted = self.folds.rule(self.rows.preview)[places]
         else:
