@@ -93,7 +93,7 @@ class LeastSquares:
     ) -> None:
         self.quadratic, self.basis, self.joint = quadratic, basis, joint
         self._alone: LeastSquares | None = None  # without `joint`, which tuning keeps changing
-        self.factored: tuple[Floats | None, Any] = None, None  # a ridge and its known `Precision`
+        self.factored: tuple[Any, Any] = None, None  # a ridge and its known `Precision`
         # Each solve along a path starts where the last one ended.
         self._last: tuple[bytes, float, Floats] = b"", 0.0, quadratic.slope
 

@@ -21,7 +21,8 @@ class RowGram:
         # Gathering a column misses the cache at every row, so those that were asked for are kept.
         self._columns, self._places = NO_INDICES, np.full(matrix.size, -1)
         self._room: Floats = np.empty((0, 0))
-        self._kept, self._pattern = self._room, np.zeros(matrix.size)
+        self._kept: Floats = self._room
+        self._pattern: Floats = np.zeros(matrix.size)
         self._spectrum: tuple[Floats, Floats, Floats] | None = None
 
     @property

@@ -95,7 +95,7 @@ def _root(products: Floats) -> Floats:
 def _orthogonalize(raw: Floats, root: Floats, parents: list[Indices], unstated: Mask) -> Floats:
     """Take from each raw column all that its unstated parents explain."""
     if unstated.all() and [*map(len, parents)] == [*range(len(root))]:  # one variable's powers
-        upper = np.linalg.qr(root, "r")
+        upper = np.triu(lapack.dgeqrf(root)[0])
         if (upper.diagonal() ** 2 > DEPENDENT * (root**2).sum(axis=0)).all():
             return np.asarray(lapack.dtrtri(upper)[0] * upper.diagonal())
     columns, absorbs, lines = raw.T.copy(), unstated.copy(), root.T.copy()
