@@ -65,8 +65,9 @@ def adapt(sites: Sites, found: Solution, solve: Callable[[Sites], Solution]) -> 
         if error < tolerance * (1 + (sites.sweeps / PATIENCE) ** 2):
             return sites if sites.sweeps and last_error == np.inf else wanted
         # A lone site's cavity moves only with φ, by about this share.
+        shift = 0 if found.problem.noise else (1 + error**2) / max(found.spare_rows, 1)
         lone = len(sites.columns) == 1 and found.penalty.is_smooth and not found.penalty.has_tails
-        if lone and (1 + error**2) < LONE_ERROR * tolerance / error * found.spare_rows:
+        if lone and shift * error < LONE_ERROR * tolerance:
             return wanted
         if sites.sweeps:
             damping *= 0.7 if error > last_error else 1.1

@@ -3,10 +3,12 @@
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import count
 
 import numpy as np
 
-from priorfit.core.failures import NoAnswer, NotConverged
+from priorfit.core.arrays import Floats
+from priorfit.core.failures import NoAnswer
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.solve.newton import PATIENCE, Solver, at_strengths_of, descend
 from priorfit.core.solve.problem import Problem
@@ -14,10 +16,11 @@ from priorfit.core.solve.solution import Fit, Goal, Position, Solution
 from priorfit.core.solve.starts import first_position, position_at
 from priorfit.core.solve.subsets import best_subset
 from priorfit.core.tuning.evidence import settle
+from priorfit.core.tuning.fixed_point import fixed_point
 
 # The share by which a family's shape may still move: in the end, and along a path.
-SHAPE_TOLERANCE, QUICK_SHAPE_TOLERANCE = 1e-7, 1e-2
-MOST_ALTERNATIONS = 100
+SHAPE_TOLERANCE, QUICK_SHAPE_TOLERANCE = 1e-7, 3e-3
+MOST_SUBSET_SEARCHES = 10
 
 
 def estimate(problem: Problem, goal: Goal, before: Fit | None = None) -> Fit:
@@ -30,7 +33,7 @@ def estimate(problem: Problem, goal: Goal, before: Fit | None = None) -> Fit:
     # The best subset depends on the noise and the tuned scales, and they depend on it.
     dropped = optional & (before.point == 0) if before else optional
     fit = _fit(problem, replace(goal, dropped=dropped), before)
-    for _ in range(10):
+    for _ in range(MOST_SUBSET_SEARCHES):
         searched_under = fit
         chosen, optimal = best_subset(problem, fit, goal.quick)
         if np.array_equal(chosen, dropped):
@@ -74,21 +77,21 @@ def _scaled_objective(fit: Fit) -> float:
 def _fit_from(problem: Problem, goal: Goal, at: Position, last: Solution | None = None) -> Fit:
     """Alternate between the coefficients and the family's shape, if it has one."""
     solve: Solver = partial(settle, problem, goal)
-    fit = descend(problem, solve, at, last, goal)
-    for count in range(MOST_ALTERNATIONS):
-        family = fit.rows.family
-        if not family.fits_shape:
-            return fit
+    fit, rounds = descend(problem, solve, at, last, goal), count()
+
+    def improve(log_shape: Floats) -> Floats:
+        nonlocal fit, solve
+        if turn := next(rounds):
+            if turn > PATIENCE or (turn > 2 and fit.solution.at_jump):
+                solve = at_strengths_of(fit.solution, fit.solution.penalty)
+            rows = fit.rows.under(replace(fit.rows.family, shape=float(np.exp(log_shape[0]))))
+            squares = LeastSquares(rows.expand(fit.theta), problem.coordinates.basis)
+            fit = descend(problem, solve, Position(rows, squares, fit.point), fit.solution, goal)
         flat = np.count_nonzero(problem.priors.flat & fit.solution.penalty.movable)
-        if count >= PATIENCE or (count >= 2 and fit.solution.at_jump):
-            solve = at_strengths_of(fit.solution, fit.solution.penalty)
-        shrunk = max(fit.solution.effective - flat, 0)
-        rows = fit.rows.reshaped(fit.position.squares.quadratic.moved(fit.theta), shrunk)
-        if rows is fit.rows:
-            return fit
-        squares = LeastSquares(rows.expand(fit.theta), problem.coordinates.basis)
-        fit = descend(problem, solve, Position(rows, squares, fit.point), fit.solution, goal)
+        shrunk, near = max(fit.solution.effective - flat, 0), fit.position.squares.quadratic
+        return np.log([fit.rows.reshaped(near.moved(fit.theta), shrunk).family.shape])
+
+    if fit.rows.family.fits_shape:
         tolerance = QUICK_SHAPE_TOLERANCE if goal.quick else SHAPE_TOLERANCE
-        if abs(rows.family.shape / family.shape - 1) < tolerance:
-            return fit
-    raise NotConverged
+        fixed_point(improve, np.log([fit.rows.family.shape]), tolerance)
+    return fit

@@ -98,9 +98,10 @@ class _Search:
             if (before or (problem.earlier and not self.rows.is_linear)) and not self.goal.quick:
                 near = before or self.solve(ROUGH)
                 self._skew = skew_score(near, self.rows, self.squares.quadratic.point)
-            # A row's curvature can vanish while its slope does not, so an expansion gets one step.
-            once = bool(before) and not (family.canonical and family.convex)
-            found = self.tune(tolerance, once)
+            # A row's curvature can vanish while its slope does not, so an expansion gets one step,
+            # unless the deviance is convex and the fit is near.
+            trusted = family.convex and (family.canonical or tolerance <= ENOUGH)
+            found = self.tune(tolerance, once=bool(before) and not trusted)
         factors = loosening(found) if found else None
         self.scales = replace(self.scales, factors=factors, noise=self.noise)
         if factors is not None or problem.priors.monotone.any():
