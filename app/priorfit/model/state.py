@@ -11,7 +11,7 @@ from priorfit.core.likelihood.families import FAMILIES, Family
 from priorfit.core.likelihood.held import HeldRows
 from priorfit.core.likelihood.rows import Summary
 from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.posterior.scores import Scores
+from priorfit.core.posterior.sandwich import Scores
 from priorfit.design.centring import Design
 from priorfit.model.recentring import Recentring, recentring
 from priorfit.model.report import Report, describe

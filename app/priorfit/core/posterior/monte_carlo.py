@@ -17,6 +17,7 @@ FEW_DIMENSIONS, PILOTS, PILOT_POINTS, POINTS = 10, 5, 1024, 16_384
 LEAST_EFFECTIVE = 0.1  # the share of the points that their weights must be worth
 # A density whose weights keep this share for each dimension is mildly skewed, and needs fewer.
 MILD, MILD_POINTS = 0.92, 4096
+LEAST_WEIGHT = 1e-6  # of a pilot's point, below which the weights may be evened out
 LOGISTIC_SCALE = 0.62  # a little wider than the target, whose sd is 1
 CHAINS, WARMING, KEPT, LEAPS, ACCEPTANCE = 256, 15, 32, 5, 0.75
 RUNAWAY = 1e6  # sds; chains go so far only where rounding has left the density improper
@@ -30,7 +31,7 @@ def weighted_sample(energy: Energy, mean: Floats, root: Floats) -> tuple[Floats,
     for _ in range(PILOTS * (size <= len(PRIMES))):
         points, weights = _importance(energy, mean, root, PILOT_POINTS)
         share = _effective(weights)
-        while _effective(weights) < LEAST_EFFECTIVE and (weights[weights > 0] < 1e-6).any():
+        while _effective(weights) < LEAST_EFFECTIVE and (weights[weights > 0] < LEAST_WEIGHT).any():
             weights = np.sqrt(weights) / np.sqrt(weights).sum()
         if share > MILD**size:
             points, weights = _importance(energy, *_moments(points, weights, root), MILD_POINTS)

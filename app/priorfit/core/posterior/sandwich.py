@@ -7,20 +7,21 @@ under the model, in the manner of Bell and McCaffrey (2002).
 
 import operator
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import linalg, sparse
 
-from priorfit.core.arrays import ROOT_TINY, TINY, Floats, Mask
+from priorfit.core.arrays import ROOT_TINY, TINY, Floats, Indices, Mask
 from priorfit.core.kernels.blocks import level_sums
+from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Rows
+from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.linalg.gram import StoredGram
-from priorfit.core.linalg.matrix import adding
-from priorfit.core.linalg.row_gram import RowGram
-from priorfit.core.posterior.scores import ClusterScores, RowScores, Scores, cluster_sums, slices
+from priorfit.core.linalg.gram import Runs, StoredGram
+from priorfit.core.linalg.matrix import Matrix, adding
+from priorfit.core.linalg.row_gram import Gram, RowGram
 
 # A row of more leverage than this says too little of its own noise: under flat priors, and others.
 MOST_LEVERAGE, MOST_SHRUNK_LEVERAGE = 1 - 1e-8, 0.6
@@ -30,8 +31,66 @@ MOST_EXCESS = 1.25
 # with some rows of the table's.
 MOST_CORRECTED_LEVELS, POOLED_ROWS = 100, 5
 # Limits to the allowances for a variance's bias, and for long tails.
-LEAST_SEEN, MOST_DOUBT = 0.2, 6
+LEAST_SEEN, LEAST_KEPT, MOST_DOUBT = 0.2, 1e-3, 6
+VANISHED = 1e-100  # keeps zero out of a denominator, and the quotient finite
 LEAST_INFORMATION = 0.005  # as a share of the posterior's
+CELLS_AT_ONCE = 200_000
+
+
+@dataclass(frozen=True)
+class RowScores:
+    """J for rows that stand alone, in a form that an update can add to."""
+
+    products: StoredGram
+
+    def __add__(self, later: Self) -> "RowScores":
+        return RowScores(self.products.plus(later.products))
+
+    def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs) -> "RowScores":
+        return RowScores(self.products.carried(change, runs).through(shift))
+
+    def faded(self, weight: float) -> "RowScores":
+        return RowScores(self.products.scaled(weight))
+
+    def along(self, root: Floats) -> Floats:
+        """Rᵀ J R."""
+        return root.T @ self.products.times(root)
+
+
+@dataclass(frozen=True)
+class ClusterScores:
+    """Each cluster's sum is kept, since a later batch may hold more of its rows."""
+
+    sums: sparse.csr_array
+    labels: tuple[str, ...]
+
+    def __add__(self, later: Self) -> "ClusterScores":
+        labels = self.labels + later.labels
+        places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
+        joining = adding(np.ones(len(labels)), np.array([places[label] for label in labels]))
+        sums = joining.tocsr() @ sparse.vstack([self.sums, later.sums], "csr")
+        return ClusterScores(sums, tuple(places))
+
+    def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs) -> Self:
+        sums, end = self.sums @ change, 1 + max([0, *shift.coupled, *np.flatnonzero(shift.lift)])
+        shifted = sparse.csr_array(shift.adjoint(sums[:, :end].toarray().T).T)
+        return replace(self, sums=sparse.hstack([shifted, sums[:, end:]], "csr"))
+
+    def faded(self, weight: float) -> Self:
+        return replace(self, sums=self.sums * weight**0.5)
+
+    def nested(self) -> Mask:
+        """The columns within one cluster; and the intercept, as a baseline, if all others are."""
+        nested: Mask = np.bincount(self.sums.indices, minlength=self.sums.shape[1]) <= 1
+        nested[0] = nested[1:].sum() >= len(self.labels) - 1
+        return nested
+
+    def along(self, root: Floats) -> Floats:
+        parts = (self.sums[some] @ root for some in _slices(len(self.labels), root.shape[1]))
+        return np.asarray(sum(part.T @ part for part in parts))
+
+
+Scores = RowScores | ClusterScores
 
 
 class Residuals(NamedTuple):
@@ -58,6 +117,7 @@ class Sandwich:
 
     theta: Floats
     covariance: Covariance
+    curvature: Gram
     noise: float
     dispersion: float  # Pearson's
     flat: bool
@@ -65,9 +125,14 @@ class Sandwich:
 
     def opened(self) -> "Sandwich":
         """With the levels of a short term among the shared directions, which are corrected."""
-        if np.count_nonzero(self.covariance.own.any(axis=1)) > MOST_CORRECTED_LEVELS:
-            return self
-        return replace(self, covariance=Covariance.of(self.covariance.root()))
+        short = np.count_nonzero(self.covariance.own.any(axis=1)) <= MOST_CORRECTED_LEVELS
+        return replace(self, covariance=Covariance.of(self.covariance.root())) if short else self
+
+    @cached_property
+    def information(self) -> Floats:
+        """Rᵀ H R / φ, for the shared root R."""
+        root = self.covariance.shared
+        return root.T @ self.curvature.stored().times(root) / self.noise
 
     def residuals_of(self, rows: Observations) -> Residuals:
         family, eta = rows.family, rows.predictor(self.theta)
@@ -75,7 +140,7 @@ class Sandwich:
         _, slope, bend, information = rows.derivatives(eta)
         scores, curvatures = weights * slope, weights * (bend if family.canonical else information)
         leverage = curvatures * self.covariance.row_variances(rows.matrix) / self.noise
-        squares = scores * slope / ((information + 1e-100) * (1 - leverage))
+        squares = scores * slope / ((information + VANISHED) * (1 - leverage))
         if leverage.max() > (most := MOST_LEVERAGE if self.flat else MOST_SHRUNK_LEVERAGE):
             alone = leverage > most
             squares[alone], leverage[alone] = self.dispersion, np.nan
@@ -101,7 +166,7 @@ class Sandwich:
 
     def _sums(self, rows: Observations, directions: Floats, cluster: str | None) -> list[Any]:
         matrix, copies = rows.matrix, rows.copies
-        parts = slices(rows.length, self.covariance.shared.shape[1])
+        parts = _slices(rows.length, self.covariance.shared.shape[1])
         found = Residuals(*np.hstack([self.residuals_of(rows.take(some)) for some in parts]))
         lines = copies, copies * found.squares
         levels = np.array([level_sums(matrix.codes, None, line, matrix.size) for line in lines])
@@ -112,8 +177,8 @@ class Sandwich:
             adder = adding(copies * weights, codes)
             own = sum(adder[:, some] @ matrix.take(some).times(directions) ** 2 for some in parts)
             head = sparse.csr_array(np.column_stack([np.bincount(codes, copies), own]))
-            shares = sparse.hstack([head, cluster_sums(matrix, copies * weights**0.5, codes)])
-            scores = cluster_sums(matrix, copies * found.scores, codes)
+            shares = sparse.hstack([head, _cluster_sums(matrix, copies * weights**0.5, codes)])
+            scores = _cluster_sums(matrix, copies * found.scores, codes)
             return [ClusterScores(scores, labels), ClusterScores(shares, labels), levels, excess]
         most = np.inf if self.flat else MOST_EXCESS
         squares = found.scores**2 / kept * np.minimum(1 / kept, most)
@@ -124,28 +189,22 @@ class Sandwich:
             sums += copies[some] * weights[some] @ moves, doubts[some] @ np.square(moves, out=moves)
         return [RowScores(RowGram(matrix, copies * squares).stored()), sums, levels, excess]
 
-    def corrected(
-        self, curvature: StoredGram, scores: Floats, noises: Floats | float
-    ) -> Covariance:
+    def corrected(self, scores: Floats, noises: Floats | float) -> Covariance:
         """Given Rᵀ J R for the shared root R, and the φ of each column of a long term."""
         root, own, noise = self.covariance.shared, self.covariance.own, self.noise
-        change = (scores / noise - root.T @ curvature.times(root)) / noise
-        values, vectors = np.linalg.eigh(np.eye(len(change)) + change)
+        values, vectors = np.linalg.eigh(np.eye(len(scores)) + scores / noise**2 - self.information)
         # Only the part of a level's variance that its rows set, and not its prior, is scaled.
-        of_rows = np.minimum(curvature.diagonal * np.vecdot(own, own) / noise, 1)
+        of_rows = np.minimum(self.curvature.diagonal * np.vecdot(own, own) / noise, 1)
         own = own * np.sqrt(1 + of_rows * (noises / noise - 1))[:, None]
         shared = root @ (vectors * np.sqrt(np.maximum(values, self.only_widens)) @ vectors.T)
         return replace(self.covariance, shared=shared, own=own)
 
-    def of_tuning(
-        self, curvature: StoredGram, scores: Floats, loadings: Floats, freedom: Floats
-    ) -> Floats:
+    def of_tuning(self, scores: Floats, loadings: Floats, freedom: Floats) -> Floats:
         """What adds to Rᵀ J R for coefficients, with these loadings, whose rows tuned their priors.
 
         They were shrunk by the model's standard error, so the variance that it missed counts whole.
         """
-        root, noise = self.covariance.shared, self.noise
-        information = root.T @ curvature.times(root) / noise
+        information, noise = self.information, self.noise
         variances = np.vecdot(loadings, loadings) + ROOT_TINY
         of_rows = np.vecdot(loadings @ information, loadings)
         # The loadings that each would have with next to no prior.
@@ -154,19 +213,19 @@ class Sandwich:
         missed = np.maximum(np.vecdot(free @ scores, free) / noise**2 / unshrunk - 1, 0)
         # A small miss must not undo all the shrinkage, which in a wide table has no end.
         unshrunk = np.minimum(unshrunk, (1 + missed) ** 2 * variances)
-        unshrunk = np.minimum(unshrunk, of_rows / (freedom**2 + 1e-100))  # not groups' shrinkage
+        unshrunk = np.minimum(unshrunk, of_rows / (freedom**2 + VANISHED))  # not groups' shrinkage
         precisions = missed * np.maximum(unshrunk - of_rows, 0) / variances**2
         return np.asarray(noise**2 * loadings.T * precisions @ loadings)
 
-    def of_nested(self, curvature: StoredGram, nested: Mask) -> Floats:
+    def of_nested(self, nested: Mask) -> Floats:
         """What adds to Rᵀ J R for columns that lie within one cluster, given the rest.
 
         They fit their cluster's score away, so the model's variance stands in for what they took.
         """
         root = self.covariance.shared
         rest = root[~nested] / (np.linalg.norm(root[~nested], axis=1, keepdims=True) + TINY)
-        taken = root.T @ curvature.times(root @ linalg.null_space(rest))
-        return np.asarray(self.dispersion / self.noise * taken @ taken.T)
+        taken = self.information @ linalg.null_space(rest)
+        return np.asarray(self.dispersion * self.noise * taken @ taken.T)
 
     def _cluster_doubt(self, directions: Floats, by_cluster: sparse.csr_array) -> Doubt:
         """A cluster's rows are taken to have as much noise in common as each has of its own."""
@@ -174,9 +233,28 @@ class Sandwich:
         sizes, own = head[:, 0], head[:, 1:]
         common, loadings = np.square(sums @ directions), sums @ self.covariance.shared
         variance, whole = own.sum(axis=0), (own + common).sum(axis=0) + TINY
-        kept = np.clip(1 - (shares := (own + common) / whole), 1e-3, 1)
+        kept = np.clip(1 - (shares := (own + common) / whole), LEAST_KEPT, 1)
         # The fit takes from the noise in common the leverage of the cluster's mean.
         left = np.clip(1 - (np.vecdot(loadings, loadings) / sizes)[:, None], 0, kept)
         seen = (own * kept + common * left).sum(axis=0) / whole / (1 - 1 / len(sizes) + TINY)
         doubt = variance**2 * (shares**2 / kept).sum(axis=0)
         return Doubt(variance, doubt, seen.clip(LEAST_SEEN, 1))
+
+
+def _slices(rows: int, columns: int) -> list[slice]:
+    """Of a table that is too large to hold whole."""
+    step = CELLS_AT_ONCE // (columns + 1) + 256
+    return [slice(start, start + step) for start in range(0, rows, step)]
+
+
+def _cluster_sums(matrix: Matrix, weights: Floats, codes: Indices) -> sparse.csr_array:
+    """Zᵀ `weights` within each cluster."""
+    totals, lines = np.bincount(codes, weights), len(matrix.codes)
+    dense = [
+        np.bincount(codes, weights * (x - center))
+        for x, center in zip(matrix.dense.T, matrix.origin, strict=True)
+    ]
+    values = np.tile(weights, lines) * (1 if matrix.values is None else matrix.values.ravel())
+    cells = np.tile(codes, lines), matrix.codes.ravel()
+    coded = sparse.csr_array((values, cells), (len(totals), matrix.size + 1))[:, matrix.coded : -1]
+    return sparse.hstack([sparse.csr_array(np.column_stack([totals, *dense])), coded], "csr")

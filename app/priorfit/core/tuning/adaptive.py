@@ -6,12 +6,16 @@ prior, so the fit ends as an ordinary ridge with a λ for each coefficient.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from priorfit.core.arrays import Floats
+from priorfit.core.arrays import TINY, Floats
 from priorfit.core.kernels.mixture import mix
+from priorfit.core.linalg.covariance import Covariance
+from priorfit.core.linalg.gram import LevelSquares
 from priorfit.core.linalg.quadratic import LeastSquares
+from priorfit.core.priors.penalty import Penalty
 from priorfit.core.priors.scales import Sites
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Solution
@@ -37,6 +41,11 @@ MOST_DAMPING, LEAST_DAMPING = 0.3, 0.9
 FAINT = 1e-7
 # With more coefficients than this share of the rows, a fit without priors says too little.
 CROWDED = 0.8
+LEAST_RIDGE, FEWEST_SPARE = 1e-15, 0.1  # a share of a cavity; and rows, for the noise
+# Rows for each adaptive column: from the first a hedge grows cheap, and from the second it is full.
+ROOMY = 3, 8
+# An estimate this many sds from the unpenalised one is trusted no more than that one is.
+DISTRUSTED, FEW_COLUMNS = 2.0, 6
 
 
 def is_crowded(problem: Problem) -> bool:
@@ -96,7 +105,7 @@ def _matched(sites: Sites, found: Solution) -> tuple[Sites, float]:
     components = widest * (narrowest / widest) ** STEPS
     room = min(problem.rows.count / (2 * len(columns)), 1)
     share, spread = _weigh(effects, errors, components, room)
-    ridge = cavity * np.maximum(1 / share - 1, 1e-15)
+    ridge = cavity * np.maximum(1 / share - 1, LEAST_RIDGE)
     precision = np.maximum(cavity * (1 / spread - 1), LEAST_SITE * ridge)
     misses = (share * means - gaps) * (variances > 0)
     error = float(np.sqrt((misses**2 * cavity / spread).max() / noise))
@@ -121,3 +130,57 @@ def _weigh(means: Floats, errors: Floats, variances: Floats, room: float) -> tup
     share = likelihoods @ weights / scale
     spread = np.maximum((likelihoods * kept) @ weights / scale - share**2, 0)
     return share, share + spread * squares[:, 0] / errors
+
+
+def noise_and_df(found: Solution) -> tuple[float, float]:
+    """φ for intervals, and its degrees of freedom. Choosing each adaptive λ uses some up."""
+    noise, sites = found.noise or 0.0, found.scales.sites
+    if found.problem.noise is not None:
+        return noise, np.inf
+    spare = left = max(found.spare_rows, FEWEST_SPARE)
+    if sites:
+        used = sites.freedom - found.minimum.freedom[sites.columns].sum()
+        left = min(max(spare - used, spare / 2), spare)
+    return noise * spare / left, left
+
+
+def softened(found: Solution, factors: Floats | None = None) -> Penalty:
+    """The sites, and any `factors` on the variances, with the same minimum but for `joint`."""
+    penalty, sites, point = found.penalty, found.scales.sites, found.minimum.point
+    ridge, joint = penalty.ridge.copy(), penalty.joint
+    if sites:
+        ridge[sites.columns] = sites.precision
+    if factors is not None and factors.max() > 1:
+        ridge /= factors
+        joint = tuple(LevelSquares(at, square / factors[at[0, 0]]) for at, square in joint)
+    moved = point - penalty.ridge / ridge * (point - penalty.loc)
+    loc = np.where(ridge == penalty.ridge, penalty.loc, moved)
+    return replace(penalty, ridge=ridge, loc=loc, joint=joint)
+
+
+def hedge(
+    found: Solution, fitted: Covariance, noise: float, reported: Callable[[Covariance], Covariance]
+) -> Floats | None:
+    """A move of the posterior's mean, and one more direction of its spread.
+
+    A middling effect is shrunk as if it were null, and that can bias other columns too. So each
+    interval reaches toward the one without the adaptive prior, and covers it once they clearly
+    disagree: a form of the limited translation of Efron and Morris (1971).
+    """
+    if not ((free := found.unshrunk) and (sites := found.scales.sites) and noise):
+        return None
+    sds = np.sqrt(reported(fitted).variances())
+    free_sds = np.maximum(np.sqrt(noise * reported(free.covariance).variances()), sds)
+    plain = ~(found.penalty.kinked | found.problem.priors.in_joint)
+    gaps = (free.point - found.minimum.point) * plain
+    # Among many columns small gaps are sure to arise, and all of them would widen each prediction.
+    usual = min(max(np.log(len(sites.columns) / FEW_COLUMNS) / 2, 0), DISTRUSTED / 2)
+    shares = np.clip((np.abs(gaps) / (free_sds + TINY) - usual) / (DISTRUSTED - usual), 0, 1) / 2
+    least = np.interp(found.problem.rows.count / len(sites.columns), ROOMY, (0, 0.5))
+    shares[sites.columns] = np.maximum(shares, least * plain)[sites.columns]
+    wider = sds + shares * (free_sds - sds + np.maximum(np.abs(gaps) / 2 - free_sds / 5, 0))
+    moves = np.array([shares * gaps, np.sign(gaps) * np.sqrt(wider**2 - sds**2)])
+    # The intercept follows, so that the average row's predictor stays where it is.
+    sums, follows = free.squares.gram.first, found.problem.priors.unstated[0]
+    moves[:, 0] = -moves[:, 1:] @ sums[1:] / sums[0] * follows
+    return moves

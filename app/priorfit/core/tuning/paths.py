@@ -10,7 +10,6 @@ from priorfit.core.arrays import Floats
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.partitioned import TableRows
 from priorfit.core.linalg.precision import factorize
-from priorfit.core.posterior.tuned import softened
 from priorfit.core.priors.scales import UNTUNED
 from priorfit.core.solve.convex import Conditions, Minimum, WorkingSet, minimize_convex
 from priorfit.core.solve.newton import descend
@@ -18,6 +17,7 @@ from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Goal, Position, Solution
 from priorfit.core.solve.subsets import Choice, Tableau
 from priorfit.core.threads import in_parallel
+from priorfit.core.tuning.adaptive import softened
 from priorfit.core.tuning.estimate import estimate
 
 PATH_LEEWAY = 1e-2

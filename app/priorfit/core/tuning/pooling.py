@@ -1,4 +1,4 @@
-"""Where pooling a term's levels misleads: an outlying level, and a bias in other coefficients."""
+"""Where pooling misleads: an outlying level, a bias in other coefficients, a scale in doubt."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ from scipy import special
 
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.linalg.quadratic import LeastSquares
-from priorfit.core.priors.blocks import Block
+from priorfit.core.priors.blocks import LEAST_FREEDOM, OFF_ZERO, Block
 from priorfit.core.solve.convex import Minimum
 from priorfit.core.solve.solution import Solution
 
@@ -16,6 +16,11 @@ FALSE_OUTLIER, FALSE_CONFOUNDING = 0.02, 0.01
 # Biases in posterior sds: one that matters, and what may be left of it.
 NOTABLE_BIAS, BIAS_LEFT = 0.4, 0.05
 MOST_COMPARED = 50  # levels of another term, for their bias to be looked at
+TAIL = 0.025  # where the widened prior matches Student's t
+UNNOTICED = 5e-4  # a share of a variance, which is tuned no more closely
+LEAST_TRACE, LEAST_RELIABILITY = 1e-12, 1e-3  # of levels that the rows say nothing about
+# With more levels than this, the overlaps between their estimates are too small to matter.
+FEW_LEVELS = 200
 
 
 def loosening(found: Solution) -> Floats | None:
@@ -44,7 +49,7 @@ def _outlying(found: Solution, block: Block) -> Floats:
     limit = special.betainccinv(0.5, (count - 2) / 2, FALSE_OUTLIER / count)
     far = scores > limit * scores.sum() * (count - 1) / count
     far &= scores * (1 - freedom) > NOTABLE_BIAS**2
-    return np.where(far, np.maximum(2 * scores / np.maximum(freedom, 1e-9), 1), 1)
+    return np.where(far, np.maximum(2 * scores / np.maximum(freedom, LEAST_FREEDOM), 1), 1)
 
 
 def confounding(found: Solution, block: Block) -> tuple[Indices, Floats]:
@@ -80,3 +85,33 @@ def _linear(found: Solution) -> Minimum:
     gram = moments.scaled(squares.quadratic.gram.first[0] / moments.first[0])
     squares = LeastSquares(replace(squares.quadratic, gram=gram), squares.basis, squares.joint)
     return Minimum(squares, minimum.penalty, minimum.point)
+
+
+def information(found: Solution, block: Block) -> tuple[Floats, Floats]:
+    """For each of a level's effects, its scale's degrees of freedom and its reliability.
+
+    They are Satterthwaite's (1946). Reliability is τ² over τ² plus a level's sampling variance.
+    """
+    minimum, factors, traces = found.minimum, found.scales.factors, []
+    for columns, variance in zip(block.columns.T, block.variances, strict=True):
+        precisions = (found.noise or 1.0) / variance / (1 if factors is None else factors[columns])
+        learnt = 1 - precisions * minimum.variances[columns]
+        overlaps = learnt
+        if len(columns) <= FEW_LEVELS:
+            overlaps = np.eye(len(columns)) - precisions * minimum.covariance_with(columns)[columns]
+        traces.append([learnt.sum(), np.vdot(overlaps, overlaps.T)])
+    first, second = np.maximum(np.transpose(traces), LEAST_TRACE)
+    return np.maximum(first**2 / second, 1), np.clip(second / first, LEAST_RELIABILITY, 1)
+
+
+def doubt(found: Solution, df: float) -> Floats:
+    """Factors on the levels' variances that give the classical t intervals for few groups."""
+    factors = np.ones(found.problem.size)
+    for block in found.scales.blocks:
+        if block.exchangeable and not block.scale:
+            own, reliability = information(found, block)
+            ratio = special.stdtrit(own, TAIL) / special.stdtrit(max(df, 1), TAIL)
+            widening = ratio**2 * (own - OFF_ZERO) / own
+            if (excess := np.mean((widening - 1) / reliability)) > UNNOTICED:
+                factors[block.columns] += excess
+    return factors

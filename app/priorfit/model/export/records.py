@@ -16,7 +16,7 @@ from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.gram import StoredGram, columns_in
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.linalg.quadratic import Quadratic
-from priorfit.core.posterior.scores import ClusterScores, RowScores, Scores
+from priorfit.core.posterior.sandwich import ClusterScores, RowScores, Scores
 from priorfit.design.centring import Design, Typical
 from priorfit.design.expressions import parse_variable
 from priorfit.design.layout import Layout

@@ -16,12 +16,10 @@ from priorfit.core.solve.solution import Fit, Goal
 from priorfit.core.solve.starts import for_point
 from priorfit.core.tuning.estimate import estimate
 from priorfit.design.centring import Design
-from priorfit.model.fitting.caveats import fit_caveats
+from priorfit.model.fitting.caveats import explained, fit_caveats
 from priorfit.model.fitting.drafting import Draft
-from priorfit.model.fitting.refusals import explained
-from priorfit.model.fitting.robustness import Diagnosis, follow_residuals
 from priorfit.model.fitting.terms import new_levels, report_terms
-from priorfit.model.fitting.uncertainty import Uncertainty, quantify
+from priorfit.model.fitting.uncertainty import Diagnosis, Uncertainty
 from priorfit.model.report import SUMMARIES, Caveat, Report, finite
 from priorfit.model.state import Model, Predictor
 
@@ -40,10 +38,8 @@ def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[
     coefficients = np.vstack([estimates, np.full((len(SUMMARIES) - 1, len(theta)), np.nan)])
     if posterior and noise is not None:
         with suppress(NoAnswer):
-            spread = quantify(draft, fit, quadratic, estimates)
-    if spread:
-        spread = follow_residuals(draft, fit, spread, quadratic.gram)
-        coefficients[1:], extras = spread.marginals, extras | spread.extras
+            spread = Uncertainty(draft, fit, quadratic, estimates)
+            coefficients[1:], extras = spread.marginals, extras | spread.extras
     if fit.optimal is not None:
         extras = extras | {"optimal": fit.optimal}
     if terms := report_terms(layout, fit.solution, coefficients, spread, spec.level):
@@ -51,7 +47,11 @@ def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[
     warnings = [*fit_caveats(draft, fit, posterior, spread), *warnings, *draft.batch.caveats]
     applied, kind = _applied(fit, found, estimates), spread.kind if spread else None
     report = Report(fit.rows.count, coefficients, applied, noise, metrics, kind, warnings, extras)
-    predictor = _predictor(draft, fit, theta, noise, spread)
+    unseen = new_levels(draft, fit.solution, spread.widening if spread else None)
+    predictor = Predictor(theta, None, unseen, noise, None, shape := fit.rows.family.shape)
+    if spread:
+        of_noise = spread.noise, finite(spread.df), shape, spread.noise_df
+        predictor = Predictor(theta, spread.posterior, unseen, *of_noise)
     summary = _summary(fit, quadratic, theta) if posterior else None
     return Model(spec, design, report, predictor, summary, scores=spread.scores if spread else None)
 
@@ -92,16 +92,6 @@ def _metrics(fit: Fit) -> dict[str, float | None]:
         "r_squared": finite(1 - deviance / null.value) if fit.varies else None,
         "effective_parameters": solution.effective,
     }
-
-
-def _predictor(
-    draft: Draft, fit: Fit, theta: Floats, noise: float | None, spread: Uncertainty | None
-) -> Predictor:
-    unseen = new_levels(draft, fit.solution, spread.widening if spread else None)
-    if not spread:
-        return Predictor(theta, None, unseen, noise, None, fit.rows.family.shape)
-    of_noise = spread.noise, finite(spread.df), fit.rows.family.shape, spread.noise_df
-    return Predictor(theta, spread.posterior, unseen, *of_noise)
 
 
 def _summary(fit: Fit, quadratic: Quadratic, theta: Floats) -> Summary:

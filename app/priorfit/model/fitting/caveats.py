@@ -1,23 +1,57 @@
-"""What a person should know about a fit."""
+"""What a person should know about a fit, or why there is none, in their own names."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from priorfit.core.arrays import Floats
+from priorfit.core.failures import NoAnswer, Separated, Unidentified
 from priorfit.core.solve.solution import Fit
 from priorfit.core.tuning.pooling import confounding
 from priorfit.design.layout import Layout
 from priorfit.design.terms.smooth import Smooth
+from priorfit.errors import MAX_FAULTS, Fault, InvalidInput
 from priorfit.model.batch import Batch
 from priorfit.model.fitting.drafting import Draft
-from priorfit.model.fitting.uncertainty import Uncertainty
+from priorfit.model.fitting.uncertainty import EXACT, Uncertainty
 from priorfit.model.report import Caveat, caveat
 from priorfit.tables.spelling import excerpt, listed
 
-EXACT, NEARLY_EXACT = 1e-19, 1e-10
+NEARLY_EXACT = 1e-10  # a share of the null deviance
 MOST_CONFLICTS = 10
 MOST_RESIDUALS = 10_000  # a pattern that needs more rows to show is too faint to matter
+_PROPER = 'a proper prior, such as "adaptive", which is the default'
+_WORDING: dict[type[NoAnswer], tuple[str, str]] = {
+    Unidentified: (
+        "not_identified",
+        "The data cannot identify {names}: the columns are collinear or constant, or outnumber the "
+        f"rows. Leave one out, or give them {_PROPER}. For high powers, subtract a constant first.",
+    ),
+    Separated: (
+        "separation",
+        "The outcomes are separated by {names}, so the maximum-likelihood value is infinite. "
+        f"Give them {_PROPER}.",
+    ),
+}
+_OTHERWISE = (
+    "not_converged",
+    "The fit did not converge for {names}. Look for extreme values, or state a stronger prior.",
+)
+
+
+@contextmanager
+def explained(layout: Layout) -> Iterator[None]:
+    try:
+        yield
+    except NoAnswer as failure:
+        code, wording = _WORDING.get(type(failure), _OTHERWISE)
+        names = layout.names_of(layout.order[np.isin(layout.order, failure.columns)])
+        detail = wording.format(names=listed(names) or "this model")
+        if failure.in_fold:
+            detail += " This arose in the training rows of a cross-validation fold."
+        faults = [Fault(detail=f"{excerpt(n)} is involved.", column=n) for n in names[:MAX_FAULTS]]
+        raise InvalidInput(code, detail, faults) from None
 
 
 def fit_caveats(

@@ -20,8 +20,8 @@ from priorfit.core.tuning.estimate import estimate
 from priorfit.core.tuning.paths import PATH_LEEWAY
 from priorfit.core.tuning.validation import HeldOutLosses, Validator, first_adequate
 from priorfit.errors import InvalidInput, bad_option
+from priorfit.model.fitting.caveats import explained
 from priorfit.model.fitting.drafting import MOST_DEGREE, Draft, Drafter, Proposal
-from priorfit.model.fitting.refusals import explained
 from priorfit.model.report import Caveat, caveat, finite
 from priorfit.model.spec import StatedPriors
 from priorfit.schemas.fit import CrossValidation

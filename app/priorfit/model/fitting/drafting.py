@@ -10,7 +10,7 @@ from priorfit.core.likelihood.families import FAMILIES, Family
 from priorfit.core.likelihood.links import IDENTITY, LOGIT
 from priorfit.core.likelihood.partitioned import Partitioned
 from priorfit.core.likelihood.rows import Combined, Rows
-from priorfit.core.posterior.scores import Scores
+from priorfit.core.posterior.sandwich import Scores
 from priorfit.core.solve.problem import Problem
 from priorfit.core.threads import in_parallel
 from priorfit.design.centring import Design, Placement, place_rows

@@ -7,10 +7,10 @@ from scipy import special
 
 from priorfit.core.arrays import Floats
 from priorfit.core.posterior.propagation import prior_interval
-from priorfit.core.posterior.tuned import information
 from priorfit.core.priors.blocks import OFF_ZERO, Block
 from priorfit.core.priors.penalty import Priors
 from priorfit.core.solve.solution import Solution
+from priorfit.core.tuning.pooling import information
 from priorfit.design.layout import Layout
 from priorfit.design.terms.monomial import Monomial
 from priorfit.model.fitting.drafting import Draft

@@ -1,51 +1,85 @@
-"""A fit's posterior, in the terms that replies and predictions need."""
+"""A fit's posterior, as replies and predictions need it, and as its residuals allow."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from priorfit.core.arrays import Floats, Indices, Mask
+from priorfit.core.arrays import TINY, Floats, Indices, Mask
+from priorfit.core.likelihood.links import LOGIT
+from priorfit.core.likelihood.partitioned import TableRows
+from priorfit.core.likelihood.rows import Combined
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
-from priorfit.core.posterior import tuned
+from priorfit.core.linalg.row_gram import Gram
 from priorfit.core.posterior.few_events import beyond_quadratic, skew_score
 from priorfit.core.posterior.monte_carlo import sample_marginals
 from priorfit.core.posterior.propagation import Approximation, approximate, conflicts, marginals
-from priorfit.core.posterior.scores import Scores
+from priorfit.core.posterior.sandwich import ClusterScores, RowScores, Sandwich, Scores
+from priorfit.core.posterior.spread import LENIENT, STRICT, overdispersed, unequal_spread
 from priorfit.core.solve.solution import Fit
+from priorfit.core.tuning.adaptive import hedge, is_crowded, noise_and_df, softened
+from priorfit.core.tuning.pooling import doubt
 from priorfit.model.fitting.drafting import Draft
-from priorfit.model.report import Caveat
+from priorfit.model.report import Caveat, caveat
 from priorfit.model.state import Posterior
 
 # More groups than this are integrated out by Laplace's method, and not by draws.
 FEW_LEVELS = 12
+# One small level must not widen every prediction, so it counts for this many degrees of freedom.
+FEWEST_SHARED_DF = 5
+FEWEST_SPARE_ROWS = 20  # for a test of unequal spread
+EXACT = 1e-19  # a share of the null deviance
 
 
-@dataclass(frozen=True)
 class Uncertainty:
     kind: str
     marginals: Floats  # the mean, sd, lower and upper end of each coefficient
-    posterior: Posterior
     covariance: Covariance  # of the user's coefficients
-    noise: float  # with what an adaptive prior's choices hid of it
-    df: float
-    tail: float  # the probability beyond each end of an interval
-    widening: Floats | None  # of each tuned prior's variance, for the doubt in it
-    conflicts: Floats  # what the data say of each coefficient whose prior they contradict, or NaN
-    sample: Floats | None = None  # columns of the user's coefficients, as in `Posterior`
-    hedged: bool = False  # the last shared direction is the hedge, which the rows did not make
-    # What following the residuals adds:
-    extras: dict[str, Any] = field(default_factory=dict)
+    sample: Floats | None = None  # columns of those, as in `Posterior`
     warnings: tuple[Caveat, ...] = ()
     noise_df: float | None = None  # where the noise is known better than the curve
     scores: Scores | None = None
 
-    @property
-    def unhedged(self) -> Covariance:
-        whole = self.posterior.covariance
-        return replace(whole, shared=whole.shared[:, :-1]) if self.hedged else whole
+    def __init__(self, draft: Draft, fit: Fit, quadratic: Quadratic, estimates: Floats) -> None:
+        self.draft, self.fit, self.extras = draft, fit, dict[str, Any]()
+        solution, priors, recentring = fit.solution, fit.problem.priors, draft.recentring
+        basis, to_user = fit.problem.coordinates.basis, fit.problem.structure.to_user
+        (self.noise, self.df), self.tail = noise_and_df(solution), (1 - draft.spec.level) / 2
+        # Factors on each tuned prior's variance, for the doubt in it.
+        self.widening = doubt(solution, self.df) if priors.tunes_roughly else None
+        # A column that the rows say nothing about still has its prior, if that has a scale.
+        absent = fit.problem.coordinates.unitless | ((priors.l0 > 0) & ~solution.penalty.movable)
+        found = self._approximation(quadratic, absent)
+        hedged = hedge(solution, inner := found.covariance, self.noise, recentring.covariance)
+        if hedged is not None:
+            inner = replace(inner, shared=np.column_stack([inner.shared, hedged[1]]))
+        # A stated prior's own coordinate is the user's, without the rounding of a round trip.
+        shared = to_user.apply((covariance := inner.through(basis)).shared)
+        shared[~priors.unstated] = inner.shared[~priors.unstated]
+        self.covariance = recentring.covariance(replace(covariance, shared=shared))
+        offsets = basis.apply(self._from_mode(found, hedged))
+        moves = recentring.apply(to_user.apply(offsets))
+        if offsets.ndim == 1:
+            self.posterior = Posterior(fit.theta + offsets, covariance)
+            ends = marginals(found, estimates + moves, self.covariance, self.tail, self.df)
+            kind = "expectation_propagation" if found.tilted else "gaussian"
+            kind = kind if covariance.links is None else "approximate_variances"
+        else:
+            self.posterior, hedged = Posterior.of_sample(fit.theta[:, None] + offsets), None
+            self.sample = estimates[:, None] + moves
+            ends, kind = sample_marginals(self.sample, self.tail), "sampled"
+        ends[2:] = np.clip(ends[2:], priors.lower, priors.upper)
+        ends[:, absent] = np.nan
+        self.marginals, self.kind = ends, "selected_subset" if priors.has_l0 else kind
+        others = priors.flat | priors.evidence | priors.in_block | priors.searched | (priors.l0 > 0)
+        # What the data say of each coefficient whose prior they contradict, or NaN. With more
+        # columns than rows, what "the data" say of one rests on the others' priors.
+        self.conflicts = conflicts(found, ~others, self.df)
+        self.conflicts[others & (len(others) > fit.rows.count)] = np.nan
+        self._hedged = hedged is not None  # the last shared direction, which the rows did not make
+        self._follow_residuals(quadratic.gram)
 
     def differences(self, columns: Indices, base: int) -> Floats:
         """As `marginals`, for some coefficients less another."""
@@ -57,71 +91,204 @@ class Uncertainty:
         mean, reach = means[:-1] - means[-1], special.stdtrit(self.df, self.tail) * sd
         return np.array([mean, sd, mean + reach, mean - reach])
 
+    def _approximation(self, quadratic: Quadratic, absent: Mask) -> Approximation:
+        """Under the priors as the posterior has them. The MAP's own factor may still serve."""
+        solution, priors, widening = self.fit.solution, self.fit.problem.priors, self.widening
+        penalty = solution.penalty if widening is None else softened(solution, widening)
+        penalty = replace(penalty, lower=priors.lower, upper=priors.upper)
+        penalty, own = penalty.unbounded(priors.monotone).pinned(absent), solution.minimum.squares
+        same = quadratic.gram is own.quadratic.gram and widening is None and penalty.is_smooth
+        squares = own if quadratic is own.quadratic else LeastSquares(quadratic, own.basis)
+        known = solution.minimum.precision if same else None
+        return approximate(squares.under(penalty.joint), penalty, self.fit.point, self.noise, known)
 
-def quantify(draft: Draft, fit: Fit, quadratic: Quadratic, estimates: Floats) -> Uncertainty:
-    solution, priors, recentring = fit.solution, fit.problem.priors, draft.recentring
-    basis, to_user = fit.problem.coordinates.basis, fit.problem.structure.to_user
-    (noise, df), tail = tuned.noise_and_df(solution), (1 - draft.spec.level) / 2
-    widening = tuned.doubt(solution, df) if priors.tunes_roughly else None
-    # A column that the rows say nothing about still has its prior, if that has a scale.
-    absent = fit.problem.coordinates.unitless | ((priors.l0 > 0) & ~solution.penalty.movable)
-    found = _approximation(fit, quadratic, noise, widening, absent)
-    if hedge := tuned.hedge(solution, inner := found.covariance, noise, recentring.covariance):
-        inner = replace(inner, shared=np.column_stack([inner.shared, hedge.direction]))
-    # A stated prior's own coordinate is the user's, without the rounding of a round trip.
-    shared = to_user.apply((covariance := inner.through(basis)).shared)
-    shared[~priors.unstated] = inner.shared[~priors.unstated]
-    users = recentring.covariance(replace(covariance, shared=shared))
-    offsets = basis.apply(_from_mode(fit, found, hedge, df))
-    moves, sample = recentring.apply(to_user.apply(offsets)), None
-    if offsets.ndim == 1:
-        posterior = Posterior(fit.theta + offsets, covariance)
-        ends = marginals(found, estimates + moves, users, tail, df)
-        kind = "expectation_propagation" if found.tilted else "gaussian"
-        kind = kind if covariance.links is None else "approximate_variances"
-    else:
-        posterior, kind, hedge = Posterior.of_sample(fit.theta[:, None] + offsets), "sampled", None
-        ends = sample_marginals(sample := estimates[:, None] + moves, tail)
-    ends[2:] = np.clip(ends[2:], priors.lower, priors.upper)
-    ends[:, absent] = np.nan
-    kind = "selected_subset" if priors.has_l0 else kind
-    rest = widening, _conflicts(fit, found, df), sample, bool(hedge)
-    return Uncertainty(kind, ends, posterior, users, noise, df, tail, *rest)
+    def _from_mode(self, found: Approximation, hedged: Floats | None) -> Floats:
+        """The step in v to the posterior's mean or, where that says too little, to each draw."""
+        fit, solution = self.fit, self.fit.solution
+        move = found.mean - fit.point + (0 if hedged is None else hedged[0])
+        levels = sum(map(len, self._groups))
+        if levels > FEW_LEVELS or not (few := beyond_quadratic(fit, found, self.df)):
+            skew = skew_score(solution, fit.rows, fit.theta)
+            return move if skew is None else move + solution.minimum.precision.step(skew, 0 * skew)
+        if few.draws is None:
+            return move + few.move
+        offsets: Floats = few.draws - fit.point[:, None]
+        if hedged is not None:
+            scores = np.random.default_rng(0).standard_normal(offsets.shape[1])
+            offsets += hedged[0, :, None] + np.outer(hedged[1], scores)
+        return offsets
+
+    @property
+    def _groups(self) -> list[Indices]:
+        """Each one's columns."""
+        return [
+            b.columns for b in self.fit.solution.scales.blocks if b.exchangeable and not b.yields
+        ]
+
+    def _follow_residuals(self, curvature: Gram) -> None:
+        """Take the covariance that was asked for or, under `auto`, that is needed."""
+        draft, fit, solution, kind = (
+            self.draft,
+            self.fit,
+            self.fit.solution,
+            self.draft.spec.covariance,
+        )
+        dispersion, diagnosis = solution.residual_noise, Diagnosis(draft, fit)
+        if not (self.noise and dispersion) or solution.minimum.deviance <= EXACT * fit.null.value:
+            self.scores = draft.earlier_scores
+            return
+        own = self.posterior.covariance
+        own = replace(own, shared=own.shared[:, :-1]) if self._hedged else own
+        flat, sampled = bool(fit.problem.priors.flat.all()), self.sample is not None
+        sandwich = Sandwich(fit.theta, own, curvature, self.noise, dispersion, flat, sampled)
+        settled = draft.earlier_scores or (diagnosis.counts and fit.problem.noise is None)
+        if kind in ("auto", "model") and not settled:
+            finding = diagnosis.refutation(sandwich)
+            if not (finding and diagnosis.is_heeded):
+                self.warnings = (finding,) if finding else ()
+                return
+        if diagnosis.counts:
+            self.noise = self.extras["dispersion"] = float(dispersion)
+        self.extras["covariance"], sandwich = (
+            kind if kind == "scaled" else "robust",
+            sandwich.opened(),
+        )
+        if kind != "scaled":
+            self._make_robust(sandwich)
+            return
+        dispersion = dispersion if fit.problem.noise else sandwich.noise
+        new = sandwich.corrected(dispersion * sandwich.noise * sandwich.information, dispersion)
+        self._stretch(new, solution.spare_rows, 0.0)
+        self.df = solution.spare_rows
+
+    def _make_robust(self, sandwich: Sandwich) -> None:
+        draft, fit, shared = self.draft, self.fit, sandwich.covariance.shared
+        # The levels of a long term are left to the model's own degrees of freedom.
+        dense = np.flatnonzero(~sandwich.covariance.own.any(axis=1) & (self.marginals[1] > 0))
+        users = draft.recentring.apply(fit.problem.structure.to_user.apply(shared))
+        directions, spare = shared @ users[dense].T, fit.solution.spare_rows
+        scores, found, noises = sandwich.scores(
+            _batch_rows(fit), directions, draft.spec.target.cluster
+        )
+        scores, most, factor = self._with_earlier(scores), spare, 1.0
+        nested = np.zeros(len(shared), bool)
+        if isinstance(scores, ClusterScores):  # as R's vcovCL: HC1 for least squares, or else HC0
+            most, nested = len(scores.labels) - 1, scores.nested()
+            factor = (most + 1) / most * ((fit.rows.count - 1) / spare if fit.rows.is_linear else 1)
+        along, tuned = factor * scores.along(shared), dense[fit.problem.priors.adaptive[dense]]
+        if len(tuned):
+            along += sandwich.of_tuning(along, users[tuned], fit.solution.minimum.freedom[tuned])
+        along += sandwich.of_nested(nested) if nested[dense].any() else 0
+        variances, doubts = self.marginals[1, dense] ** 2, found.doubt
+        share = np.minimum(found.variance / variances, 1)
+        if draft.earlier:
+            self.extras["approximate"] = True
+            doubts = doubts + (variances * (1 - share)) ** 2 / (draft.earlier_df or spare)
+        df, hidden = np.full(len(shared), float(most)), np.zeros(len(shared))
+        df[dense] = np.clip(variances**2 / (doubts + TINY), min(most, 1), most)
+        hidden[dense] = share * (1 - found.seen)
+        df[nested], hidden[nested] = most, 0
+        self._stretch(sandwich.corrected(along, noises), df, hidden)
+        counted = np.maximum(df, min(FEWEST_SHARED_DF, most))
+        for columns in self._groups:  # whose doubt is already in their widened priors
+            counted[columns] = most
+        self.df, self.noise_df, self.scores = float(len(df) / np.sum(1 / counted)), spare, scores
+
+    def _with_earlier(self, own: Any) -> Any:
+        past, fit, rows = self.draft.earlier_scores, self.fit, self.fit.rows
+        if past is None and isinstance(rows, Combined):  # the earlier rows were taken at the model
+            older = rows.parts[0].expand(fit.theta, expected=not rows.family.canonical)
+            noise = older.pearson / rows.parts[0].count * rows.count / fit.solution.spare_rows
+            past = RowScores(older.gram.stored().scaled(noise))
+        return past + own if isinstance(past, type(own)) else own
+
+    def _stretch(self, new: Covariance, df: Floats | float, hidden: Floats | float) -> None:
+        """Each interval keeps its shape. It also covers the share of variance that is `hidden`."""
+        problem, old, tail = self.draft.problem, self.posterior, self.tail
+        if self._hedged:
+            new = replace(new, shared=np.column_stack([new.shared, old.covariance.shared[:, -1]]))
+        users = self.draft.recentring.covariance(new.through(problem.structure.to_user))
+        (mean, sd, *ends), priors, sample = self.marginals, problem.priors, old.sample
+        growth = np.sqrt(users.variances() / (self.covariance.variances() + TINY))
+        reach = special.stdtrit(df, tail) / special.stdtrit(self.df, tail) / np.sqrt(1 - hidden)
+        lower, upper = np.clip(mean + (ends - mean) * growth * reach, priors.lower, priors.upper)
+        if sample is not None:
+            whitened = np.linalg.lstsq(old.covariance.shared, sample - old.mean[:, None])[0]
+            sample = old.mean[:, None] + new.shared @ whitened
+            self.sample = mean[:, None] + users.shared @ whitened
+        self.marginals, self.covariance = np.array([mean, sd * growth, lower, upper]), users
+        self.posterior = Posterior(old.mean, new, sample)
 
 
-def _approximation(
-    fit: Fit, quadratic: Quadratic, noise: float, widening: Floats | None, absent: Mask
-) -> Approximation:
-    """Under the priors as the posterior has them, where the MAP's own factor may still serve."""
-    minimum, penalty, priors = fit.solution.minimum, fit.solution.penalty, fit.problem.priors
-    penalty = penalty if widening is None else tuned.softened(fit.solution, widening)
-    penalty = replace(penalty, lower=priors.lower, upper=priors.upper)
-    penalty, squares = penalty.unbounded(priors.monotone).pinned(absent), minimum.squares
-    same = quadratic.gram is squares.quadratic.gram and widening is None and penalty.is_smooth
-    squares = squares if quadratic is squares.quadratic else LeastSquares(quadratic, squares.basis)
-    known = minimum.precision if same else None
-    return approximate(squares.under(penalty.joint), penalty, fit.point, noise, known)
+class Diagnosis:
+    """Whether a fit's residuals refute the model's covariance."""
+
+    def __init__(self, draft: Draft, fit: Fit) -> None:
+        self.draft, self.spec, self.fit, family = draft, draft.spec, fit, fit.rows.family
+        # The family says that φ is 1, and has no shape to make up for that.
+        self.counts = not (family.has_scale or family.fits_shape)
+
+    def tunes_by_dispersion(self) -> bool:
+        """Whether to tune again at Pearson's φ, with which a stated scale must not move."""
+        priors = self.fit.problem.priors
+        tunes = priors.by_evidence and not (priors.states_scales or priors.has_tails)
+        return tunes and self.counts and self.is_heeded and self._overdispersed(LENIENT)
+
+    @property
+    def is_heeded(self) -> bool:
+        """Who asks for flat priors, or states the noise, expects the classical answer."""
+        if self.spec.covariance != "auto":
+            return self.spec.covariance != "model"
+        stated, priors = self.spec.stated, self.fit.problem.priors
+        plain = priors.flat | priors.in_block
+        flat = bool(stated.prior.simplest().flat or stated.priors) and plain.all()
+        return not (flat or self.spec.noise_sd)
+
+    @property
+    def _binary(self) -> bool:
+        """A yes or a no has the variance that its mean gives it."""
+        target, extras = self.spec.target, self.draft.batch.inputs.extras
+        if self.fit.rows.family.link is not LOGIT or target.shares:
+            return False
+        return target.trials is None or bool((extras[target.trials] == 1).all())
+
+    def _overdispersed(self, most: float) -> bool:
+        solution = self.fit.solution
+        stated = self.spec.noise_sd or (self.counts and not self._binary)
+        if not (stated and solution.residual_noise and solution.spare_rows >= 1):
+            return False
+        # Small counts make Pearson's sum vary more, which only a lenient test needs to allow for.
+        total = self.fit.position.squares.quadratic.gram.first[0] if most > STRICT else np.inf
+        ratio = solution.residual_noise / (self.spec.noise_sd or 1) ** 2
+        return overdispersed(ratio, solution.spare_rows, total / self.fit.rows.count, most)
+
+    def refutation(self, sandwich: Sandwich) -> Caveat | None:
+        most, fit, own = LENIENT if self.is_heeded else STRICT, self.fit, _batch_rows(self.fit)
+        if self._overdispersed(most):
+            advice = own.family.extra_variance_advice(self.draft.batch.outcomes)
+            advice += ' Or set "covariance": "scaled".' * (self.spec.covariance == "auto")
+            what, limit = ("counts", "this family") if self.counts else ("rows", "the stated noise")
+            return caveat(
+                "overdispersion",
+                f"The {what} vary {sandwich.dispersion / sandwich.noise:.3g} times as much as "
+                f"{limit} allows, so the intervals are too narrow. {advice}",
+            )
+        # Residuals of a fit that nearly passes through its rows say little of their spread.
+        few = is_crowded(fit.problem) or fit.solution.spare_rows < FEWEST_SPARE_ROWS
+        if few or self._binary or self.spec.covariance == "model":
+            return None
+        # Each update is another chance of a false alarm, and these chances must have a small sum.
+        most *= (own.count / fit.rows.count) ** 2
+        if not (ratio := unequal_spread(sandwich, own, fit.rows.count, most)):
+            return None
+        return caveat(
+            "unequal_spread",
+            f"Along some column, rows vary {ratio:.3g} times as much as the table does, so some "
+            'intervals are too narrow and others too wide. Set "covariance": "robust".',
+        )
 
 
-def _from_mode(fit: Fit, found: Approximation, hedge: tuned.Hedge | None, df: float) -> Floats:
-    """The step in v to the posterior's mean or, where that says too little, to each draw."""
-    move = found.mean - fit.point + (hedge.move if hedge else 0)
-    blocks = fit.solution.scales.blocks
-    levels = sum(len(block.columns) for block in blocks if block.exchangeable and not block.yields)
-    if levels > FEW_LEVELS or not (few := beyond_quadratic(fit, found, df)):
-        skew = skew_score(fit.solution, fit.rows, fit.theta)
-        return move if skew is None else move + fit.solution.minimum.precision.step(skew, 0 * skew)
-    if few.draws is None:
-        return move + few.move
-    offsets: Floats = few.draws - fit.point[:, None]
-    if hedge:
-        scores = np.random.default_rng(0).standard_normal(offsets.shape[1])
-        offsets += hedge.move[:, None] + np.outer(hedge.direction, scores)
-    return offsets
-
-
-def _conflicts(fit: Fit, found: Approximation, df: float) -> Floats:
-    priors = fit.problem.priors
-    stated = ~(priors.flat | priors.evidence | priors.in_block | priors.searched | (priors.l0 > 0))
-    # With more columns than rows, what "the data" say of one rests on the others' priors.
-    return np.where(stated | (len(stated) <= fit.rows.count), conflicts(found, stated, df), np.nan)
+def _batch_rows(fit: Fit) -> TableRows:
+    own = fit.rows.parts[-1] if isinstance(fit.rows, Combined) else fit.rows
+    assert isinstance(own, TableRows)
+    return own
