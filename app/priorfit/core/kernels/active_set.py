@@ -58,7 +58,8 @@ class ActiveSet:
 
     def _guess_face(self, program: Program) -> int:
         (block, _, point, (corner, weight, lower, upper)), (factor, members) = program, self._face
-        descend_coordinates(program, np.repeat([[0.0], [0.0], [1.0]], len(point), 1), SWEEPS, 0.0)
+        no_rest = np.repeat([[0.0], [0.0], [1.0], [0.0]], len(point), axis=1)
+        descend_coordinates(program, no_rest, SWEEPS, 0.0)
         on_face = (lower < point) & (point < upper) & ((point != corner) | (weight == 0))
         count = len(free := on_face.nonzero()[0])
         if count > FEW_MEMBERS:
@@ -88,25 +89,36 @@ def _subtract(target: Floats, multiple: float, source: Floats, count: int) -> No
         target[at] -= multiple * source[at]
 
 
+@helper
+def _dot(one: Floats, other: Floats, count: int) -> float:
+    total = 0.0
+    for at in range(count):
+        total += one[at] * other[at]
+    return total
+
+
 @kernel
-def descend_coordinates(program: Program, rest: Lines, most: int, least_gain: float) -> bool:
+def descend_coordinates(program: Program, rest: Out[Lines], most: int, least_gain: float) -> bool:
     """Sweep until a sweep gains next to nothing, and say if that came.
 
-    `rest` has the terms that are not in the block: a ridge, and a Student-t's weight and width.
+    `rest` has a ridge, a Student-t prior's weight and width, and room for the moves. Memory sets
+    the pace, so only the block's lower triangle is read, and a score learns of the moves before
+    it when its turn comes.
     """
-    block, score, point, edges = program
+    (block, score, point, edges), moves = program, rest[3]
     for _ in range(most):
         gain = 0.0
         for at in range(len(point)):
+            score[at] -= _dot(block[at], moves, at)
             gap, curvature = point[at] - edges[0, at], block[at, at] + rest[0, at]
             pull = score[at] + curvature * gap
             curvature += rest[1, at] / (rest[2, at] + gap * gap)
             shrunk = (pull - min(max(pull, -edges[1, at]), edges[1, at])) / curvature
             overshoot = OVERRELAXATION * (shrunk - gap) if rest[1, at] else 0.0
             value = min(max(edges[0, at] + shrunk + overshoot, edges[2, at]), edges[3, at])
-            move = value - point[at]
-            if curvature > 0 and move != 0:
-                _subtract(score, move, block[at], len(point))
+            move = moves[at] = value - point[at] if curvature > 0 else 0.0
+            if move != 0:
+                _subtract(score, move, block[at], at + 1)
                 point[at], score[at] = value, score[at] - move * rest[0, at]
                 gain += curvature * move * move
         if gain <= least_gain:
@@ -117,10 +129,7 @@ def descend_coordinates(program: Program, rest: Lines, most: int, least_gain: fl
 @helper
 def _forward(factor: Floats, vector: Floats, count: int) -> None:
     for row in range(count):
-        total, entries = 0.0, factor[row]
-        for column in range(row):
-            total += entries[column] * vector[column]
-        vector[row] = (vector[row] - total) / entries[row]
+        vector[row] = (vector[row] - _dot(factor[row], vector, row)) / factor[row, row]
 
 
 @helper
@@ -129,13 +138,11 @@ def _append(block: Floats, face: Face, count: int, new: int) -> bool:
 
     If it is not, a tiny pivot sends the next step along the null direction, to the first edge.
     """
-    factor, members = face
-    row, pivot = factor[count], block[new, new]
+    (factor, members), row = face, face[0][count]
     for at in range(count):
         row[at] = block[new, members[at]]
     _forward(factor, row, count)
-    for at in range(count):
-        pivot -= row[at] * row[at]
+    pivot = block[new, new] - _dot(row, row, count)
     row[count], members[count] = np.sqrt(max(pivot, 1e-14 * block[new, new])), new
     return bool(pivot > SMALL_PIVOT * block[new, new])
 

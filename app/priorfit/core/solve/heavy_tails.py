@@ -24,7 +24,7 @@ FAINT, LEAST_GAIN = 1e-4, 1e-4  # shares of a column's curvature, and of a tail'
 HOPS_TRIED, OTHER_MODE = 3, 0.3  # a hop changes the log of its weight by at least this
 # Sweeps need the whole Gram matrix. What they leave may be this many times their last move.
 SWEEPS, MOST_SWEPT, STILL_TO_GO = 200, 2_500, 10
-MANY_COLUMNS, PROBES, PROBE_STEPS, PROBE_TOLERANCE = 400, 8, 50, 1e-2
+MANY_COLUMNS, PROBES, PROBE_STEPS, PROBE_TOLERANCE = 400, 8, 50, 3e-2
 NOISE_ERROR = 3e-3  # a share of φ, which a fold tunes to 1e-2
 
 
@@ -99,7 +99,7 @@ def _swept(
     """Coordinate descent, which is cheap, and often leaves just one exact solve to do."""
     conditions, point = Conditions(squares, penalty), penalty.clip(point)
     gram = squares.gram.stored()
-    rest = np.array([penalty.ridge, penalty.tail_weight, penalty.tail_width])
+    rest = np.array([penalty.ridge, penalty.tail_weight, penalty.tail_width, 0 * point])
     block = gram.square() if len(gram.tail) else gram.panel
     program = block, conditions.score(point), point, conditions.edges
     least_gain = (tolerance / STILL_TO_GO) ** 2 * squares.at(point)[0]

@@ -24,7 +24,8 @@ REFIT_NODES, REFIT_OPTIONS = 3_000, 20
 TIE, TRACE = 1e-13, 1e-11  # shares of the null deviance, and of a column's curvature
 # A member of a larger variance cannot be swept out again without losing too many digits.
 SOUND_VARIANCE, LEAST_PIVOT = 1e3, 100 * DEPENDENT
-BATCH = 32  # sweeps that are applied together, and members whose swaps are tried first
+BATCH = 48  # sweeps that are applied together
+FEW = 32  # entrants that get their lines together, and members whose swaps are tried first
 
 # The best objective with only some members allowed, prices aside; the least that losing each one
 # would add to it; and how much each seems to matter.
@@ -211,7 +212,7 @@ class Tableau:
         if gains.max(initial=0) > rules.tie:
             return [int(gains.argmax())]
         state = self.pulls, self.pivots, rules.prices, room, rules.groups
-        for some in np.split(members[np.argsort(-savings)], [BATCH]):
+        for some in np.split(members[np.argsort(-savings)], [FEW]):
             if len(some) and min(swap := _best_swap(self._now(some), some, state, rules.tie)) >= 0:
                 return list(swap)
         return []
@@ -243,7 +244,7 @@ class Tableau:
         if self._places[wanted] < 0:
             gains = np.nan_to_num(self.gains)
             gains[owners], gains[wanted] = -np.inf, np.inf
-            new = np.argsort(-gains)[: min(BATCH + len(owners) // 4, len(gains) - len(owners))]
+            new = np.argsort(-gains)[: min(FEW + len(owners) // 4, len(gains) - len(owners))]
             rows = self._choice.rows(new)
             shared = rows[:, owners] * self.is_member[owners]
             self._lines = np.vstack([self._lines, rows * ~self.is_member - shared @ self._lines])
