@@ -13,7 +13,7 @@ from priorfit.core.kernels.scan import Scan, scan
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.matrix import Matrix
-from priorfit.core.solve.coordinates import Structure
+from priorfit.core.solve.problem import Structure
 from priorfit.design.inputs import Inputs
 from priorfit.design.layout import Layout, Unseen
 from priorfit.design.shifts import choose_nodes

@@ -183,7 +183,8 @@ class WorkingSet:
             if not (excess[self._outside] > 1).any():
                 return bool(excess.max() <= 1)
             # Those that nearly violate come too, as each that is missed costs another round.
-            self._admit_violators(conditions.excess(point, self._score, self._slack, NEARLY))
+            nearly = conditions.excess(point, self._score, self._slack, NEARLY)
+            self._admit_violators(np.maximum(excess, nearly))
 
     def _admit_violators(self, excess: Floats) -> None:
         """The other coordinates that want to move or, if many, the worst of them."""

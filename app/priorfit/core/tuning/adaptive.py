@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorfit.core.arrays import TINY, Floats
-from priorfit.core.kernels.mixture import mix
+from priorfit.core.kernels.compiled import Lines, Out, Vector, kernel
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.gram import LevelSquares
 from priorfit.core.linalg.quadratic import LeastSquares
@@ -124,7 +124,7 @@ def _weigh(means: Floats, errors: Floats, variances: Floats, room: float) -> tup
     # Always from equal weights, so that they do not depend on the way that led here.
     weights = np.full(COMPONENTS, 1 / COMPONENTS)
     least = room * max(WIDE_WEIGHT, SURE / len(totals) ** 0.5)
-    mix(likelihoods, WIDE_COMPONENTS, least, EM_STEPS, weights, np.empty(COMPONENTS))
+    _mix(likelihoods, least, weights, np.empty(COMPONENTS))
     kept, scale = variances / totals, likelihoods @ weights
     likelihoods *= kept
     share = likelihoods @ weights / scale
@@ -184,3 +184,23 @@ def hedge(
     sums, follows = free.squares.gram.first, found.problem.priors.unstated[0]
     moves[:, 0] = -moves[:, 1:] @ sums[1:] / sums[0] * follows
     return moves
+
+
+@kernel
+def _mix(likelihoods: Lines, least: float, weights: Out[Vector], counts: Out[Vector]) -> None:
+    """EM, with one pseudo-count, and `least` of the weight on the wide components."""
+    size, wide = len(weights), WIDE_COMPONENTS
+    for _ in range(EM_STEPS):
+        counts[:] = 0
+        for row in likelihoods:
+            total = 0.0
+            for at in range(size):
+                total += row[at] * weights[at]
+            for at in range(size):
+                counts[at] += row[at] / total
+        lack = least
+        for at in range(size):
+            weights[at] = (counts[at] * weights[at] + 1 / size) / (len(likelihoods) + 1)
+            lack -= weights[at] * (at < wide)
+        for at in range(size if lack > 0 else 0):
+            weights[at] += lack / wide if at < wide else -weights[at] * lack / (1 - least + lack)
