@@ -29,7 +29,8 @@ _SCALARS = {int: "intp", float: "float64", bool: "boolean"}
 # Sums may be reordered, which lets them vectorise; NaN and infinity keep their meaning.
 # Without Numba's runtime nothing can be allocated, and passing an array counts no references.
 _LOOSE = {"fastmath": {"reassoc", "contract"}, "error_model": "numpy", "_nrt": False}
-_STRICT = _LOOSE | {"fastmath": {"contract"}, "forceinline": True}
+_INLINE = _LOOSE | {"forceinline": True}
+_STRICT = _INLINE | {"fastmath": {"contract"}}
 _loaders: list[Callable[[], object]] = []
 
 
@@ -63,14 +64,14 @@ def load_kernels() -> None:
         load()
 
 
-def helper(function: Function, options: dict[str, Any] = _LOOSE) -> Function:
+def helper(function: Function, options: dict[str, Any] = _INLINE) -> Function:
     """A function that kernels call."""
     _registrations.append(lambda numba: numba.extending.register_jitable(**options)(function))
     return function
 
 
 def strict_helper(function: Function) -> Function:
-    """One whose arithmetic is done in the order written, and inside its caller's loop."""
+    """One whose arithmetic is done in the order written."""
     return helper(function, _STRICT)
 
 
