@@ -166,3 +166,22 @@ def test_bad_options_are_refused(options, code):
     with pytest.raises(priorfit.PriorfitError) as refusal:
         fit({"x": [1, 2.5, 3], "y": [1, 2, 4]}, **options)
     assert refusal.value.code == code
+
+
+@pytest.mark.parametrize("seed", [288, 728])
+def test_student_t_settles_on_a_table_of_more_columns_than_rows(seed):
+    rng = np.random.default_rng(seed)
+    rows, columns = rng.choice([2, 3, 4, 5, 6, 7, 8, 10]), rng.choice([1, 2, 3, 4, 6, 12])
+    x = rng.standard_normal((columns, rows))
+    y = x[0] + rng.standard_t(3, rows)
+    x, y = (x.round(), y.round()) if seed == 288 else (x, y)
+    reply = fit({f"x{at}": line for at, line in enumerate(x)} | {"y": y}, family="student_t")
+    assert 0 < reply["noise_sd"] < 2 * y.std()
+
+
+def test_student_t_gives_a_cell_with_one_outlier_an_interval_of_a_sensible_size():
+    rng = np.random.default_rng(8)
+    g, h = (40 * rng.random(200) ** 3).astype(int), rng.integers(4, size=200)
+    data = {"g": g, "h": h, "y": rng.normal(0, 1, 40)[g] + rng.standard_t(2, 200)}
+    reply = fit(data, formula="y ~ C(g) * C(h)", family="student_t")
+    assert field(reply, "sd").max() < np.ptp(data["y"]) / 10

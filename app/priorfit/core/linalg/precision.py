@@ -20,7 +20,7 @@ from priorfit.core.linalg.row_gram import RowGram
 
 # Cholesky loses as many digits as the condition number has; below this reciprocal, QR takes over.
 POOR_CONDITION = 1e-8
-LARGEST_QR = 2_500
+LARGEST_QR, FAINTEST_PRIOR = 2_500, 1e-100  # columns; and the least pivot of one with a prior
 # A column takes part in a mix of dependent ones if its share is above this.
 INVOLVED = 1e-6
 # Woodbury's identity divides by the ridge, so it cannot take one this far below the usual.
@@ -208,7 +208,7 @@ class Orthogonal(Precision):
 
     def _check_rank(self, has_prior: Mask) -> None:
         pivots = np.abs(self.upper.diagonal())
-        if len(lost := np.flatnonzero(pivots < np.where(has_prior, 1e-100, DEPENDENT))):
+        if len(lost := np.flatnonzero(pivots < np.where(has_prior, FAINTEST_PRIOR, DEPENDENT))):
             rank = lost[0]
             mix = linalg.solve_triangular(self.upper[:rank, :rank], self.upper[:rank, rank:])
             involved = np.flatnonzero(np.abs(mix).max(axis=1, initial=0) > INVOLVED)

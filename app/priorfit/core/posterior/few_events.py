@@ -5,7 +5,7 @@ calls for draws from the exact density.
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -37,11 +37,6 @@ CELLS_AT_ONCE = 30_000
 NUDGE = 1e-4  # in η, for the curvature's slope
 
 
-class Correction(NamedTuple):
-    move: Floats  # of the mean of v
-    draws: Floats | None  # columns of v, where the move is not enough
-
-
 @dataclass(frozen=True)
 class SkewedRows:
     """Rows that are not quadratic over the posterior. Their columns are those of the free v."""
@@ -69,7 +64,8 @@ class SkewedRows:
         return self.weights * gaps
 
 
-def beyond_quadratic(fit: Fit, found: Approximation, df: float) -> Correction | None:
+def beyond_quadratic(fit: Fit, found: Approximation, df: float) -> Floats | None:
+    """A move of the mean of v or, where that is not enough, columns of draws of v."""
     free, rows, priors = found.free, fit.rows, fit.problem.priors
     # Flat priors ask for the classical intervals.
     classical = found.penalty.is_smooth and priors.flat[free].all()
@@ -93,13 +89,13 @@ def beyond_quadratic(fit: Fit, found: Approximation, df: float) -> Correction | 
     steps = steps[cubics.argsort()[-TESTED_DIRECTIONS:]]
     departures = skewed.departures(middle + np.vstack([0 * middle, steps, -steps])).sum(axis=1)
     if np.abs(departures - departures[0]).max() < DEPARTURE:
-        return Correction(move, None)
+        return move
     # An estimated φ is raised by what Student's t adds to a 95% interval.
     doubt = float(special.stdtrit(max(df, 1), 0.025) / special.ndtri(0.025)) ** 2
     skewed = replace(skewed, weights=skewed.weights / doubt)
     picked = picked[:: 1 + len(picked) // (ROWS_PER_DIMENSION * len(free))]
     directions = np.vstack([skewed.columns[picked], np.eye(len(free))])
-    return Correction(move, _draws(skewed, found, found.noise * doubt, directions))
+    return _draws(skewed, found, found.noise * doubt, directions)
 
 
 def _skewed_rows(fit: Fit, found: Approximation) -> SkewedRows | None:

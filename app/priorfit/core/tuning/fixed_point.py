@@ -10,7 +10,8 @@ from priorfit.core.failures import NotConverged
 
 ACCELERATED_ROUNDS, MEMORY = 30, 5
 COLLINEAR, LARGEST_JUMP = 1e-8, 0.05  # of the last moves; and in the unknowns, which are logs
-CLOSING_ROUNDS = 100
+CLOSING_ROUNDS, ONWARD, BACK = 100, 1.2, 0.4  # factors on a stride, as it goes on or turns back
+PAST_THE_JUMP = 1e-6
 
 
 def fixed_point(improve: Callable[[Floats], Floats], at: Floats, tolerance: float) -> bool:
@@ -46,10 +47,10 @@ def _close_in(improve: Callable[[Floats], Floats], at: Floats, tolerance: float)
             break
         at = at + np.sign(move) * np.minimum(strides, 10 * np.abs(move))
         earlier, move = move, improve(at) - at
-        strides = np.minimum(strides * np.where(move * earlier > 0, 1.2, 0.4), 1.0)
+        strides = np.minimum(strides * np.where(move * earlier > 0, ONWARD, BACK), 1.0)
     if np.minimum(strides, np.abs(move)).max() > LARGEST_JUMP:
         raise NotConverged
     if move[0] > tolerance:
         # End on the side where the first coordinate is at least its image.
-        at[0] += max(10 * strides[0], min(100 * tolerance, 1e-6))
+        at[0] += max(10 * strides[0], min(100 * tolerance, PAST_THE_JUMP))
         improve(at)

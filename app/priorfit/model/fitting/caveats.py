@@ -12,9 +12,8 @@ from priorfit.core.tuning.pooling import confounding
 from priorfit.design.layout import Layout
 from priorfit.design.terms.smooth import Smooth
 from priorfit.errors import MAX_FAULTS, Fault, InvalidInput
-from priorfit.model.batch import Batch
 from priorfit.model.fitting.drafting import Draft
-from priorfit.model.fitting.uncertainty import EXACT, Uncertainty
+from priorfit.model.fitting.uncertainty import EXACT, Uncertainty, batch_rows
 from priorfit.model.report import Caveat, caveat
 from priorfit.tables.spelling import excerpt, listed
 
@@ -136,17 +135,16 @@ def _groups(layout: Layout, fit: Fit) -> Iterator[Caveat]:
 
 
 def _small_smooths(draft: Draft, fit: Fit) -> Iterator[Caveat]:
-    batch, design = draft.batch, draft.design
-    smooths = [term for term in design.layout.terms if isinstance(term, Smooth)]
+    batch = draft.batch
+    smooths = [term for term in draft.design.layout.terms if isinstance(term, Smooth)]
     if not smooths or fit.solution.minimum.deviance <= NEARLY_EXACT * fit.null.value:
         return
     kept = np.random.default_rng(0).random(batch.inputs.rows) * batch.inputs.rows < MOST_RESIDUALS
-    inputs, weights = batch.inputs.take(kept), batch.weights[kept]
-    few = Batch(inputs, batch.target, batch.outcomes[kept], weights, 0)
-    rows = few.observations(fit.rows.family, design.matrix(inputs)[0], design.layout)
+    rows = batch_rows(fit).preview.take(np.flatnonzero(kept)).under(fit.rows.family)
+    inputs = batch.inputs.take(kept)
     _, scores, _, informations = rows.derivatives(rows.predictor(fit.theta))
     for term in smooths:
-        if term.leaves_a_pattern(inputs, weights * scores, weights * informations):
+        if term.leaves_a_pattern(inputs, rows.weights * scores, rows.weights * informations):
             yield caveat(
                 "smooth_too_small",
                 f"The residuals of {excerpt(term.spellings[0])} still follow its variable, so its "

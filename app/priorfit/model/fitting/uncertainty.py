@@ -107,12 +107,12 @@ class Uncertainty:
         fit, solution = self.fit, self.fit.solution
         move = found.mean - fit.point + (0 if hedged is None else hedged[0])
         levels = sum(map(len, self._groups))
-        if levels > FEW_LEVELS or not (few := beyond_quadratic(fit, found, self.df)):
+        if levels > FEW_LEVELS or (few := beyond_quadratic(fit, found, self.df)) is None:
             skew = skew_score(solution, fit.rows, fit.theta)
             return move if skew is None else move + solution.minimum.precision.step(skew, 0 * skew)
-        if few.draws is None:
-            return move + few.move
-        offsets: Floats = few.draws - fit.point[:, None]
+        if few.ndim == 1:
+            return move + few
+        offsets: Floats = few - fit.point[:, None]
         if hedged is not None:
             scores = np.random.default_rng(0).standard_normal(offsets.shape[1])
             offsets += hedged[0, :, None] + np.outer(hedged[1], scores)
@@ -168,7 +168,7 @@ class Uncertainty:
         users = draft.recentring.apply(fit.problem.structure.to_user.apply(shared))
         directions, spare = shared @ users[dense].T, fit.solution.spare_rows
         scores, found, noises = sandwich.scores(
-            _batch_rows(fit), directions, draft.spec.target.cluster
+            batch_rows(fit), directions, draft.spec.target.cluster
         )
         scores, most, factor = self._with_earlier(scores), spare, 1.0
         nested = np.zeros(len(shared), bool)
@@ -263,7 +263,7 @@ class Diagnosis:
         return overdispersed(ratio, solution.spare_rows, total / self.fit.rows.count, most)
 
     def refutation(self, sandwich: Sandwich) -> Caveat | None:
-        most, fit, own = LENIENT if self.is_heeded else STRICT, self.fit, _batch_rows(self.fit)
+        most, fit, own = LENIENT if self.is_heeded else STRICT, self.fit, batch_rows(self.fit)
         if self._overdispersed(most):
             advice = own.family.extra_variance_advice(self.draft.batch.outcomes)
             advice += ' Or set "covariance": "scaled".' * (self.spec.covariance == "auto")
@@ -288,7 +288,7 @@ class Diagnosis:
         )
 
 
-def _batch_rows(fit: Fit) -> TableRows:
+def batch_rows(fit: Fit) -> TableRows:
     own = fit.rows.parts[-1] if isinstance(fit.rows, Combined) else fit.rows
     assert isinstance(own, TableRows)
     return own
