@@ -69,12 +69,10 @@ def minimize(
     def reweighted(at: Floats) -> Minimum:
         return minimize_convex(squares, penalty.majorized(at), at)
 
-    norms = np.sqrt(squares.diagonal)
+    norms, whole = np.sqrt(squares.diagonal), squares.under(penalty.joint)
     for attempt in range(MOST_ROUNDS):
         if len(point) <= MOST_SWEPT:
-            point, settled = _swept(
-                whole := squares.under(penalty.joint), penalty, point, tolerance
-            )
+            settled = _sweep(whole, penalty, point := penalty.clip(point), tolerance)
             if settled and tolerance >= ROUGH and len(point) > MANY_COLUMNS:
                 return _Unfactored(whole, penalty.majorized(point), point)
         first = reweighted(point)
@@ -93,17 +91,14 @@ def minimize(
     raise NotConverged(np.flatnonzero(unsettled))
 
 
-def _swept(
-    squares: LeastSquares, penalty: Penalty, point: Floats, tolerance: float
-) -> tuple[Floats, bool]:
-    """Coordinate descent, which is cheap, and often leaves just one exact solve to do."""
-    conditions, point = Conditions(squares, penalty), penalty.clip(point)
-    gram = squares.gram.stored()
+def _sweep(squares: LeastSquares, penalty: Penalty, point: Floats, tolerance: float) -> bool:
+    """Coordinate descent in place, which is cheap, and often leaves just one exact solve to do."""
+    conditions, gram = Conditions(squares, penalty), squares.gram.stored()
     rest = np.array([penalty.ridge, penalty.tail_weight, penalty.tail_width, 0 * point])
     block = gram.square() if len(gram.tail) else gram.panel
     program = block, conditions.score(point), point, conditions.edges
     least_gain = (tolerance / STILL_TO_GO) ** 2 * squares.at(point)[0]
-    return point, descend_coordinates(program, rest, SWEEPS, least_gain)
+    return descend_coordinates(program, rest, SWEEPS, least_gain)
 
 
 class _Unfactored(Minimum):

@@ -187,7 +187,7 @@ class Tableau:
 
     @property
     def is_member(self) -> Mask:
-        return np.less(self.pivots, -0.5)  # no variance is below 1
+        return np.asarray(self.pivots < -0.5)  # no variance is below 1
 
     @property
     def gains(self) -> Floats:
