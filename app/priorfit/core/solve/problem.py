@@ -64,7 +64,7 @@ class Problem:
     structure: Structure
     priors: Priors
     noise: float | None  # φ, or None to estimate it
-    given: Quadratic | None = None  # the deviance, where it is quadratic and already known
+    given: Quadratic | None = None  # the `opening`, where it is already known
     lenient: bool = False  # hold at zero what these rows cannot identify, as a fold must
     screened: bool = False  # only the columns that a lasso may leave in need their curvature
     earlier: EarlierScales | None = None

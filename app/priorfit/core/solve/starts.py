@@ -29,9 +29,9 @@ Fitter = Callable[[Problem, Goal, Position], Fit]
 def for_point(problem: Problem) -> Problem:
     """The problem, when no posterior will be wanted, nor the curvature that it needs."""
     rows = problem.rows
-    if problem.given or not (isinstance(rows, Observations) and rows.curvature_cost):
+    if not (isinstance(rows, Observations) and rows.curvature_cost):
         return problem
-    screened = _is_tall(rows) and _may_be_sparse(problem, rows)
+    screened = not problem.given and _is_tall(rows) and _may_be_sparse(problem, rows)
     if not rows.is_linear:  # Its answer is where the slope vanishes, whatever the curvature.
         problem = replace(problem, rows=_rough(rows))
     return replace(problem, screened=True) if screened else problem

@@ -65,9 +65,11 @@ class Validator:
             folds = folds._replace(rule=lambda _: labels)
         self.rows, self.folds, self.failure = problem.rows, folds, NoAnswer()
         self._warm: dict[int, Iterator[Floats]] = {}
-        # Under least squares, the training rows' deviance is the whole less the fold's.
-        self._subtracts = problem.starts_whole and not (folds.ordered or self.rows.preview.wide)
-        self._parts = self._fold_deviances(problem) if self._subtracts else []
+        # The training rows' first expansion is the whole's less the fold's.
+        on_a_path = isinstance(self.rows, Observations) and problem.priors.searching
+        stored = not (folds.ordered or self.rows.preview.wide)
+        self._subtracts = stored and (problem.starts_whole or on_a_path)
+        self._parts = self._fold_deviances(problem) if stored and problem.starts_whole else []
         whole = reduce(Quadratic.plus, self._parts) if self._parts else problem.given
         self.problem = replace(problem, given=whole)
 
@@ -157,10 +159,11 @@ class Validator:
 
     def _training(self, fold: int) -> Problem:
         rows, rest = self.rows.mapped(partial(self.folds.training, fold)), None
-        if self._subtracts:
+        if self._parts:
+            rest = _remainder(self.problem.opening, self._parts[fold])
+        elif self._subtracts:
             whole = self.problem.opening
-            part = self._parts[fold] if self._parts else self._held_out(fold).expand(whole.point)
-            rest = _remainder(whole, part)
+            rest = _remainder(whole, self._held_out(fold).expand(whole.point, expected=True))
         return for_point(replace(self.problem, rows=rows, given=rest, lenient=True))
 
 
