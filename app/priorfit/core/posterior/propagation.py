@@ -156,7 +156,7 @@ class Approximation:
     mean: Floats
     covariance: Covariance
     free: Indices
-    cavity: Cavity  # of the free ones
+    cavity: Cavity | None  # of the free ones, if any is sited
     sited: Indices
     tilted: Tilted | None  # the marginals of the sited ones, as offsets from the MAP
 
@@ -169,12 +169,10 @@ def approximate(
     sited = free[(penalty.kinked | (penalty.tail_weight > 0))[free] & (noise > 0)]
     if len(sited):
         factor, step, cavity, tilted = _propagate(squares, penalty, point, noise, sited)
-        covariance = factor.covariance()
     else:
         factor = known if known and known.is_of(free) else factorize(squares, penalty.ridge, free)
-        covariance, step, tilted = factor.covariance(), 0 * point, None
-        cavity = Cavity(1 / covariance.variances()[free], step[free])
-    moments = point + step, covariance.scaled(noise)
+        step, cavity, tilted = 0 * point, None, None
+    moments = point + step, factor.covariance().scaled(noise)
     return Approximation(squares, penalty, noise, point, *moments, free, cavity, sited, tilted)
 
 
@@ -271,9 +269,10 @@ def conflicts(posterior: Approximation, stated: Mask, df: float) -> Floats:
     if not noise or (penalty.is_smooth and not stated.any()):
         return found
     ridge, point = penalty.ridge[free], posterior.point[free]
-    precision = posterior.cavity.precision - ridge
-    informed = precision > INFORMED * posterior.cavity.precision
-    gap = (posterior.cavity.pull + ridge * (point - penalty.loc[free])) / precision
+    others, pull = posterior.cavity or (noise / posterior.covariance.variances()[free], 0)
+    precision = others - ridge
+    informed = precision > INFORMED * others
+    gap = (pull + ridge * (point - penalty.loc[free])) / precision
     low, high, center = penalty.lower[free], penalty.upper[free], point + gap
     if (proper := stated[free]).any():
         low[proper], high[proper] = prior_interval(penalty, free[proper], noise, RARE)

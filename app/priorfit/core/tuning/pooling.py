@@ -58,7 +58,7 @@ def confounding(found: Solution, block: Block) -> tuple[Indices, Floats]:
     This is Hausman's test (1978) in its score form, which needs no fit without pooling.
     """
     minimum, priors, noise = _linear(found), found.problem.priors, found.noise or 0.0
-    compared = (minimum.variances > 0) & ~priors.in_joint
+    compared = minimum.penalty.face(minimum.point) & ~priors.in_joint
     compared[0] = compared[block.columns] = False
     for other in priors.blocks:
         compared[other.columns] &= len(other.columns) <= MOST_COMPARED
@@ -70,7 +70,7 @@ def confounding(found: Solution, block: Block) -> tuple[Indices, Floats]:
     pulls[block.columns] = noise * block.precision @ responses[block.columns]
     biases = (minimum.point - priors.loc) @ pulls
     chance = noise * (pulls * (responses - minimum.precision.solve(pulls))).sum(axis=0)
-    sizes = np.abs(biases) / np.sqrt(noise * minimum.variances[columns])
+    sizes = np.abs(biases) / np.sqrt(noise * responses[columns].diagonal())
     limit = special.ndtri(FALSE_CONFOUNDING / 2 / len(columns)) ** 2
     clear = (biases**2 > limit * chance) & (sizes > NOTABLE_BIAS)
     return columns[clear], sizes[clear]
