@@ -1,11 +1,15 @@
 """Changes of coordinates that centre columns and shift powers."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from priorfit.core.arrays import NO_INDICES, Floats, Indices
 from priorfit.core.lazy import cached_property
+
+SPARSE_COST = 25  # of a product with one cell, over that in a dense matrix
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,12 @@ class Basis:
         """The same change were none of its parts to cancel, which is how errors pass through it."""
         return self if self.is_identity else Basis(abs(self.lift), self.coupled, abs(self.block))
 
+    @cached_property
+    def _multiplier(self) -> Any:
+        """A slope for each of many levels has only a few lower powers."""
+        spared = self.block.size - SPARSE_COST * np.count_nonzero(self.block)
+        return sparse.csr_array(self.block) if spared > SPARSE_COST**3 else self.block
+
     def apply(self, point: Floats) -> Floats:
         """B point: coefficients of Z B as coefficients of Z."""
         moved = point.copy()
@@ -35,7 +45,7 @@ class Basis:
             return moved
         moved[0] += self.lift @ point
         if len(self.coupled):
-            moved[self.coupled] += self.block @ point[self.coupled]
+            moved[self.coupled] += self._multiplier @ point[self.coupled]
         return moved
 
     def adjoint(self, slope: Floats) -> Floats:
@@ -44,7 +54,7 @@ class Basis:
             return slope.copy()
         pulled: Floats = slope + np.multiply.outer(self.lift[: len(slope)], slope[0])
         if len(self.coupled):
-            pulled[self.coupled] += self.block.T @ slope[self.coupled]
+            pulled[self.coupled] += self._multiplier.T @ slope[self.coupled]
         return pulled
 
     def invert(self, moved: Floats) -> Floats:

@@ -31,6 +31,11 @@ class Goal:
     def quick(self) -> bool:
         return self.leeway > 0
 
+    @property
+    def on_a_path(self) -> bool:
+        """Then tuning that is slow to settle is cut short, and goes on at the next strength."""
+        return self.quick and self.searched > 0
+
 
 @dataclass(frozen=True)
 class Position:

@@ -39,7 +39,7 @@ def estimate(problem: Problem, goal: Goal, before: Fit | None = None) -> Fit:
         if np.array_equal(chosen, dropped):
             return replace(fit, optimal=optimal)
         dropped = chosen
-        fit = _fit(problem, replace(goal, dropped=dropped), None)
+        fit = _fit(problem, replace(goal, dropped=dropped), fit if goal.on_a_path else None)
         if _same_objective(fit, searched_under):
             return replace(fit, optimal=optimal)
     return replace(fit, optimal=False)

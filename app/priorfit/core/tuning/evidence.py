@@ -75,6 +75,7 @@ class _Search:
         self.follows_noise = priors.states_scales or priors.has_tails  # even at fixed scales
         self.scales = before.scales if before else first_scales(problem)
         self.noise = problem.noise or (before and before.assumed_noise) or self._first_noise()
+        self._hasty = goal.on_a_path and before is not None
         self._skew: Floats | None = None
         self._built: tuple[Floats, Penalty] | None = None  # at this noise and these scales
 
@@ -145,7 +146,7 @@ class _Search:
 
         logs = np.concatenate([[np.log(self.noise)], *(block.logs for block in blocks)])
         if not once:
-            at_jump = fixed_point(improve, logs, tolerance)
+            at_jump = fixed_point(improve, logs, tolerance, self._hasty and bool(blocks))
             found[0].at_jump = at_jump
         elif (size := np.abs(move := improve(logs) - logs).max()) > tolerance:
             step = self.squares.basis.apply(found[0].minimum.point) - self.squares.quadratic.point

@@ -8,17 +8,19 @@ from scipy.linalg import lapack
 from priorfit.core.arrays import Floats
 from priorfit.core.failures import NotConverged
 
-ACCELERATED_ROUNDS, MEMORY = 30, 5
+ACCELERATED_ROUNDS, HASTY_ROUNDS, MEMORY = 30, 4, 5
 COLLINEAR, LARGEST_JUMP = 1e-8, 0.05  # of the last moves; and in the unknowns, which are logs
 CLOSING_ROUNDS, ONWARD, BACK = 100, 1.2, 0.4  # factors on a stride, as it goes on or turns back
 PAST_THE_JUMP = 1e-6
 
+Improver = Callable[[Floats], Floats]
 
-def fixed_point(improve: Callable[[Floats], Floats], at: Floats, tolerance: float) -> bool:
+
+def fixed_point(improve: Improver, at: Floats, tolerance: float, hasty: bool = False) -> bool:
     """Call `improve` until it returns its argument, by Anderson's method (1965), or jumps there."""
     results: list[Floats] = []
     moves: list[Floats] = []
-    for _ in range(ACCELERATED_ROUNDS):
+    for _ in range(HASTY_ROUNDS if hasty else ACCELERATED_ROUNDS):
         result = improve(at)
         move = result - at
         if np.abs(move).max() < tolerance:
@@ -34,11 +36,12 @@ def fixed_point(improve: Callable[[Floats], Floats], at: Floats, tolerance: floa
             leap = -lapack.dgelss(turns.T, move, cond=COLLINEAR)[1][: len(turns)] @ steps
             if (move + leap) @ move > 0:
                 at = result + leap / max(1.0, np.abs(leap).max())
-    _close_in(improve, at, tolerance)
-    return True
+    if not hasty:
+        _close_in(improve, at, tolerance)
+    return not hasty
 
 
-def _close_in(improve: Callable[[Floats], Floats], at: Floats, tolerance: float) -> None:
+def _close_in(improve: Improver, at: Floats, tolerance: float) -> None:
     """There may be no fixed point, only a jump over it: close in on that."""
     move = improve(at) - at
     strides = np.maximum(np.abs(move), tolerance)

@@ -26,20 +26,22 @@ FEW_LEVELS = 200
 def loosening(found: Solution) -> Floats | None:
     """Factors on the prior variances of plain categories' levels, if any need one."""
     factors = np.ones(found.problem.size)
-    for block in found.scales.blocks:
-        if block.yields:
-            widening = max(confounding(found, block)[1].max(initial=0) / BIAS_LEFT, 1)
-            outlying = _outlying(found, block)[:, None] if block.width == 1 else 1
-            factors[block.columns] = np.maximum(outlying, widening)
+    if not (yielding := [block for block in found.scales.blocks if block.yields]):
+        return None
+    linear = _linear(found)
+    for block in yielding:
+        widening = max(confounding(found, block, linear)[1].max(initial=0) / BIAS_LEFT, 1)
+        outlying = _outlying(found, block, linear)[:, None] if block.width == 1 else 1
+        factors[block.columns] = np.maximum(outlying, widening)
     # Whole powers of two stay the same while Newton's method closes in.
     return 2 ** np.log2(factors).round() if factors.max() > 1 else None
 
 
-def _outlying(found: Solution, block: Block) -> Floats:
+def _outlying(found: Solution, block: Block, linear: Minimum) -> Floats:
     """For a level far from the others, the factor that makes its prior as wide as its effect."""
     columns, variance = block.columns[:, 0], block.variances[0]
     # Student's curvature vanishes at an outlier, whose level would then seem infinitely far.
-    minimum = found.minimum if found.problem.rows.family.convex else _linear(found)
+    minimum = found.minimum if found.problem.rows.family.convex else linear
     count, freedom = len(columns), minimum.freedom[columns]
     gaps = (found.minimum.point - found.problem.priors.loc)[columns]
     # An estimate's variance is the prior's times its freedom. Its share of all is then Beta.
@@ -52,12 +54,14 @@ def _outlying(found: Solution, block: Block) -> Floats:
     return np.where(far, np.maximum(2 * scores / np.maximum(freedom, LEAST_FREEDOM), 1), 1)
 
 
-def confounding(found: Solution, block: Block) -> tuple[Indices, Floats]:
+def confounding(
+    found: Solution, block: Block, linear: Minimum | None = None
+) -> tuple[Indices, Floats]:
     """The coefficients that shrinking these levels has clearly biased, and by how many sds.
 
     This is Hausman's test (1978) in its score form, which needs no fit without pooling.
     """
-    minimum, priors, noise = _linear(found), found.problem.priors, found.noise or 0.0
+    minimum, priors, noise = linear or _linear(found), found.problem.priors, found.noise or 0.0
     compared = minimum.penalty.face(minimum.point) & ~priors.in_joint
     compared[0] = compared[block.columns] = False
     for other in priors.blocks:
