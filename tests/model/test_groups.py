@@ -141,3 +141,28 @@ def test_an_overshooting_step_does_not_inflate_the_groups():
     )
     reply = fit(data={"g": groups, "y": counts}, formula="y ~ (1 | g)", family="negative_binomial")
     assert reply["terms"]["(1 | g)"]["sd"]["intercept"]["estimate"] == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(("family", "groups"), [("gaussian", 6), ("gaussian", 80), ("poisson", 80)])
+def test_slopes_far_from_zero_fit_as_they_do_about_it(family, groups):
+    rng, g, far = np.random.default_rng(0), np.arange(1200) % groups, 1e7
+    x, (heights, slopes) = rng.normal(size=1200), rng.normal(0.3, 0.5, (2, groups))
+    curve = heights[g] + slopes[g] * x
+    y = rng.poisson(np.exp(curve)) if family == "poisson" else rng.normal(curve)
+
+    def answers(origin):
+        data = {"x": x + origin, "g": g, "y": y}
+        model = priorfit.fit(rows_of(data, slice(900)), formula="y ~ x + (x | g)", family=family)
+        model = priorfit.load(model.export(rows=True)).update(rows_of(data, slice(900, None)))
+        reply, found = model.to_dict(), model.predict({"x": [origin + 1] * 2, "g": [3, -1]})
+        sds, slope = reply["terms"]["(1 + x | g)"]["sd"], reply["coefficients"]["x:g[3]"]
+        height = model.contrast(coefficients={"g[3]": 1, "x:g[3]": origin})["difference"]
+        assert_allclose(model.draws(2000)["g[3]"].std(), reply["coefficients"]["g[3]"]["sd"], 0.1)
+        if origin:
+            assert_allclose(
+                [*sds["intercept"].values()], np.multiply([*sds["x"].values()], far), 1e-4
+            )
+        summaries = [one[key] for one in (slope, height) for key in ("estimate", "sd")]
+        return [*sds["x"].values(), *summaries, *found["prediction"], *found["mean_upper"]]
+
+    assert_allclose(answers(far), answers(0), rtol=5e-3)

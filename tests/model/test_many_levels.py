@@ -170,3 +170,17 @@ def test_questions_draw_only_the_levels_that_they_need(monkeypatch, term, family
     from_all = answers()
     monkeypatch.setattr(sampling, "FEW_CELLS", 0)
     assert_allclose(answers(), from_all, rtol=0.08)
+
+
+@pytest.mark.parametrize("formula", ["y ~ poly(x, 3) * C(g)", "y ~ C(g) + x:C(g)"])
+def test_many_tuned_curves_in_years_answer_as_a_plain_category_does(formula):
+    rng, g = np.random.default_rng(0), np.append(np.arange(6000) % 600, 7)
+    x, (heights, slopes) = rng.normal(size=len(g)), rng.normal(1, 0.3, (2, 600))
+    y, sds = rng.normal(heights[g] + slopes[g] * x, 0.5), []
+    for origin in 0, 2020:
+        model = priorfit.fit({"x": x + origin, "g": g, "y": y}, formula=formula)
+        typical = model.contrast({"x": [origin + 1]}, {"x": [origin]})["difference"]
+        commonest = model.contrast({"x": [origin + 1], "g": [7]}, {"x": [origin], "g": [7]})
+        assert typical == commonest["difference"]
+        sds.append(typical["sd"])
+    assert_allclose(*sds, rtol=0.05)

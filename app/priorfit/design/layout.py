@@ -191,6 +191,7 @@ def lay_out(
     terms = _by_levels(sorted(levelled, key=lambda term: term.degree), is_tuned)
     for place, call in outline.specials.items():
         terms.append(SPECIALS[call.head].learn(call, place, inputs))
+    terms = [t.orthogonalised(inputs) if isinstance(t, Group) and is_tuned(t) else t for t in terms]
     places = tuple(plain.values())
     return Layout(formula.intercept, tuple(plain), places, _in_matrix_order(terms), formula.offsets)
 

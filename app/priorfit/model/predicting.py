@@ -58,7 +58,8 @@ def place(
     layout = model.design.layout
     matrix, unseen = model.design.matrix(inputs)
     for at, term in enumerate(layout.terms if absent else ()):
-        if term.effects and any(one.column in absent for one in term.categories):
+        is_group = term.effects and not term.blocks[0].yields  # and no plain category
+        if is_group and any(one.column in absent for one in term.categories):
             span = layout.spans[at]
             matrix.codes[(span.start <= matrix.codes) & (matrix.codes < span.stop)] = layout.size
             unseen.pop(at, None)

@@ -1,14 +1,16 @@
 """A tuned category's levels as distances from their mean, which joins the term above them.
 
 The rows cannot tell a shift of all the levels from one of the intercept. Left in, that doubt would
-hide every difference between levels. No prediction changes.
+hide every difference between levels. No prediction changes. Before that, groups that were fitted on
+orthogonal columns are given their effects as written.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.linalg.covariance import Covariance
@@ -36,9 +38,16 @@ class Averaging(NamedTuple):
 @dataclass(frozen=True)
 class Recentring:
     steps: tuple[Averaging, ...]
+    mixing: sparse.csr_array | None = None  # each group's `to_user`, on each of its levels
+
+    def mixed(self, values: Any) -> Any:
+        return values if self.mixing is None or values is None else self.mixing @ values
 
     def apply(self, values: Floats) -> Floats:
         """To the user's coefficients: a vector, or the columns of a matrix."""
+        return self._averaged(self.mixed(values))
+
+    def _averaged(self, values: Floats) -> Floats:
         values = values.copy() if self.steps else values
         for step in self.steps:
             means = step.shares @ values[step.levels]
@@ -51,10 +60,13 @@ class Recentring:
         for step in reversed(self.steps):
             on_levels = (step.shares > 0) @ weights[step.levels]
             weights[step.levels] += step.shares.T @ (weights[step.parents] - on_levels)
-        return weights
+        return weights if self.mixing is None else self.mixing.T @ weights
 
     def covariance(self, before: Covariance) -> Covariance:
         """Right on the diagonal, and everywhere if no level has a part of its own."""
+        if self.mixing is not None:
+            shared, own, links = map(self.mixed, (before.shared, before.own, before.links))
+            before = Covariance(shared, own, before.level, links)
         long = [step.levels for step in self.steps if before.own[step.levels].any()]
         if long:
             # What the levels' own parts add to their mean becomes a shared direction.
@@ -65,7 +77,7 @@ class Recentring:
             left = 1 - np.vecdot(means, means) / (np.vecdot(before.own, before.own) + TINY)
             own = before.own * np.sqrt(np.maximum(left, 0))[:, None]
             before = replace(before, shared=np.hstack([before.shared, means]), own=own)
-        return replace(before, shared=self.apply(before.shared)) if self.steps else before
+        return replace(before, shared=self._averaged(before.shared)) if self.steps else before
 
 
 def recentring(layout: Layout, priors: Priors) -> Recentring:
@@ -91,7 +103,17 @@ def recentring(layout: Layout, priors: Priors) -> Recentring:
             elif key in whole:
                 parent, above = whole[key]
                 steps.append(Averaging(span, above, _places_in(parent, term)))
-    return Recentring(tuple(steps))
+    return Recentring(tuple(steps), _mixing(layout))
+
+
+def _mixing(layout: Layout) -> sparse.csr_array | None:
+    if not any(isinstance(term, Group) and term.mixing for term in layout.terms):
+        return None
+    blocks: list[Any] = [sparse.eye_array(layout.starts[0])]
+    for term in layout.terms:
+        square = term.to_user if isinstance(term, Group) else np.eye(1)
+        blocks.append(sparse.kron(sparse.eye_array(term.size // len(square)), square))
+    return sparse.csr_array(sparse.block_diag(blocks))
 
 
 def _of_groups(layout: Layout, priors: Priors) -> Iterator[Averaging]:

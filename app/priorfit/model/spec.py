@@ -65,7 +65,9 @@ class StatedPriors:
         return [self.prior, *self.priors.values()][self.of_term(term) - _DEFAULT].simplest().flat
 
     def is_tuned(self, term: Term) -> bool:
-        """Whether all its columns have the default, and that is a normal prior with no options."""
+        """Whether all its columns have a prior of its own, or a normal default, with no options."""
+        if term.blocks:
+            return self.of_term(term) == self._usual(term)
         is_named = self.of_term(term) != _DEFAULT or any("[" in name for name in self.priors)
         return not is_named and self.prior in (Adaptive(), Normal())
 

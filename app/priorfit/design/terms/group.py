@@ -1,12 +1,13 @@
 """Pooled groups, as in lme4: `(1 | g)`, `(1 + x | g)`, `(x || g)`, `(1 | a:b)`."""
 
+import operator
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 
-from priorfit.core.arrays import Floats
+from priorfit.core.arrays import TINY, Floats
 from priorfit.core.lazy import cached_property
 from priorfit.core.priors.blocks import Block, CorrelatedLevels, Levels
 from priorfit.design.inputs import Inputs
@@ -14,6 +15,11 @@ from priorfit.design.syntax import Special
 from priorfit.design.terms.base import Line, Term, literal
 from priorfit.design.terms.cells import NO_CELLS
 from priorfit.design.terms.monomial import Monomial
+
+# The share of an effect's column that the ones before it leave unexplained. Below the first, its
+# sums lose digits that the fit needs. Below the second, it is all rounding.
+NEARLY_PARALLEL, PARALLEL = 1e-2, 1e-13
+ROWS_COMPARED = 2000
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,7 @@ class Group(Term):
     intercept: bool
     independent: bool  # the effects are not correlated
     yields: bool = False  # as a plain category's prior does; see `Block`
+    mixing: tuple[float, ...] = ()  # the cells of `to_user`, unless that is the identity
 
     kind = "group"
     heads = "|", "||"
@@ -42,8 +49,33 @@ class Group(Term):
         read = variables, levels.categories
         return cls(levels.place, (name,), *read, True, False, True, cells=levels.cells)
 
+    def orthogonalised(self, inputs: Inputs) -> Self:
+        """On orthogonal columns, if its own are nearly parallel, as the ones and a date are.
+
+        One that yields always is, like the powers that its levels' mean joins. It is the same
+        model only under a prior whose whole covariance is tuned.
+        """
+        if self.independent or not 1 < self.width <= inputs.rows:
+            return self
+        some = [values[:: inputs.rows // ROWS_COMPARED + 1] for values in self.numbers(inputs)]
+        columns = np.column_stack([np.ones(len(some[0]))] * self.intercept + some)
+        upper = np.asarray(np.linalg.qr(columns, mode="r"))
+        unexplained = min(abs(upper.diagonal()) / (abs(upper).max(axis=0) + TINY))
+        if unexplained < PARALLEL or (unexplained > NEARLY_PARALLEL and not self.yields):
+            return self
+        mixing = np.linalg.inv(upper / upper.diagonal()[:, None])
+        return replace(self, mixing=tuple(mixing.ravel().tolist()))
+
+    @cached_property
+    def to_user(self) -> Floats:
+        """From a level's coefficients as they are fitted to those of the effects as written."""
+        return np.reshape(self.mixing, (-1, self.width)) if self.mixing else np.eye(self.width)
+
     def basis(self, numbers: list[Any], nodes: list[Floats]) -> Iterable[Line]:
-        return enumerate([1.0] * self.intercept + numbers)
+        lines = [1.0] * self.intercept + numbers
+        if self.mixing:
+            lines = [sum(map(operator.mul, shares, lines)) for shares in self.to_user.T]
+        return enumerate(lines)
 
     @property
     def patterns(self) -> list[str]:
@@ -53,7 +85,7 @@ class Group(Term):
 
     @property
     def is_sound(self) -> bool:
-        return self.lines > 0
+        return self.lines > 0 and len(self.mixing) in (0, self.width**2)
 
     @property
     def width(self) -> int:

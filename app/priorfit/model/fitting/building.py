@@ -22,6 +22,7 @@ from priorfit.core.tuning.estimate import estimate
 from priorfit.core.tuning.pooling import information
 from priorfit.design.centring import Design
 from priorfit.design.layout import Layout
+from priorfit.design.terms.group import Group
 from priorfit.design.terms.monomial import Monomial
 from priorfit.model.fitting.caveats import explained, fit_caveats
 from priorfit.model.fitting.drafting import Draft
@@ -54,7 +55,7 @@ def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[
     if terms := _report_terms(layout, fit.solution, coefficients, spread, spec.level):
         extras = extras | {"terms": terms}
     warnings = [*fit_caveats(draft, fit, posterior, spread), *warnings, *draft.batch.caveats]
-    applied, kind = _applied(fit, found, estimates), spread.kind if spread else None
+    applied, kind = _applied(draft, fit, found, estimates), spread.kind if spread else None
     report = Report(fit.rows.count, coefficients, applied, noise, metrics, kind, warnings, extras)
     unseen = _new_levels(draft, fit.solution, spread.widening if spread else None)
     predictor = Predictor(theta, None, unseen, noise, None, shape := fit.rows.family.shape)
@@ -84,12 +85,18 @@ def _estimates(design: Design, fit: Fit, theta: Floats) -> Floats:
     return np.minimum(np.maximum(estimates, priors.lower), priors.upper) + 0.0  # not −0
 
 
-def _applied(fit: Fit, found: Floats, estimates: Floats) -> Floats:
+def _applied(draft: Draft, fit: Fit, found: Floats, estimates: Floats) -> Floats:
     """As in `Report`, from the estimates before and after recentring."""
-    coordinates, moves = fit.problem.coordinates, estimates - found
+    coordinates, moves = (
+        fit.problem.coordinates,
+        estimates - (found := draft.recentring.mixed(found)),
+    )
+    orthogonal = coordinates.orthogonal.copy()
+    for term, span in zip(draft.design.layout.terms, draft.design.layout.spans, strict=True):
+        orthogonal[span] |= isinstance(term, Group) and bool(term.mixing)
     moves[abs(moves) <= ROUNDING * (abs(found) + abs(found).max())] = 0
     units = np.where(coordinates.unitless, np.nan, coordinates.units)
-    return np.array([fit.solution.strengths, units, coordinates.orthogonal, moves], float)
+    return np.array([fit.solution.strengths, units, orthogonal, moves], float)
 
 
 def _metrics(fit: Fit) -> dict[str, float | None]:
@@ -121,8 +128,8 @@ def _report_terms(
         name = term.spellings[0]
         if not term.size and term.blocks:  # a model of no rows
             continue
-        if term.effects:
-            reports[name] = _group(found, found.scales.block_of(span), term.effects, level)
+        if isinstance(term, Group):
+            reports[name] = _group(found, found.scales.block_of(span), term, level)
         elif term.blocks:
             reports[name] = {"effective_parameters": float(found.minimum.freedom[span].sum())}
         elif isinstance(term, Monomial) and len(term.factors) == len(term.categories) == 1:
@@ -145,19 +152,22 @@ def _differences(
     return {"base": base, "differences": dict(zip(labels, found, strict=True))}
 
 
-def _group(found: Solution, block: Block, effects: list[str], level: float) -> dict[str, Any]:
+def _group(found: Solution, block: Block, term: Group, level: float) -> dict[str, Any]:
     """A scale's interval is χ² for τ² plus a level's sampling variance, as in a one-way ANOVA."""
-    sds = np.sqrt(block.variances)
+    effects, covariance = term.effects, term.to_user @ block.covariance @ term.to_user.T
+    sds = np.sqrt(covariance.diagonal())
     ends = np.array([sds, sds])
     if not block.scale:
-        df, reliability = information(found, block)
+        # An effect is known as well as the fitted one that makes up most of it.
+        leading = (term.to_user**2 * block.variances).argmax(axis=1)
+        df, reliability = np.array(information(found, block))[:, leading]
         quantiles = special.chdtri(df, np.array([[1 - level], [1 + level]]) / 2)
         ends = ends * np.sqrt(np.maximum(((df - OFF_ZERO) / quantiles - 1) / reliability + 1, 0))
     rows = np.array([sds, np.minimum(ends[0], sds), np.maximum(ends[1], sds)]).T.tolist()
     summaries = (dict(zip(("estimate", "lower", "upper"), row, strict=True)) for row in rows)
     report: dict[str, Any] = {"sd": dict(zip(effects, summaries, strict=True))}
     if len(effects) > 1:
-        correlation = block.covariance / np.outer(sds, sds)
+        correlation = covariance / np.outer(sds, sds)
         report["correlation"] = (correlation if len(effects) > 2 else correlation[0, 1]).tolist()
     return report
 

@@ -52,7 +52,8 @@ class Uncertainty:
         # A column that the rows say nothing about still has its prior, if that has a scale.
         absent = fit.problem.coordinates.unitless | ((priors.l0 > 0) & ~solution.penalty.movable)
         found = self._approximation(quadratic, absent)
-        hedged = hedge(solution, inner := found.covariance, self.noise, recentring.covariance)
+        averaged = replace(recentring, mixing=None).covariance  # as the priors see the columns
+        hedged = hedge(solution, inner := found.covariance, self.noise, averaged)
         if hedged is not None:
             inner = replace(inner, shared=np.column_stack([inner.shared, hedged[1]]))
         # A stated prior's own coordinate is the user's, without the rounding of a round trip.
