@@ -1,5 +1,7 @@
 """Crossed and nested terms with many levels, against the dense Cholesky factor."""
 
+import json
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -9,6 +11,10 @@ from priorfit.core.linalg import levels
 from priorfit.design import layout
 from priorfit.limits import Limits
 from priorfit.model.ask import sampling
+from priorfit.model.export import dump_model, pack_model, unpack_model
+from priorfit.model.fitting import fit_model
+from priorfit.schemas.fit import FitOptions
+from priorfit.tables.read import from_python
 from tests.support.fits import draw, field, fit, rows_of
 
 
@@ -184,3 +190,11 @@ def test_many_tuned_curves_in_years_answer_as_a_plain_category_does(formula):
         assert typical == commonest["difference"]
         sds.append(typical["sd"])
     assert_allclose(*sds, rtol=0.05)
+
+
+def test_a_model_that_is_packed_in_several_frames_comes_back_whole():
+    options = FitOptions(formula="y ~ x + (1 | g)")
+    model = fit_model(from_python(table(60_000, 20_000, 2)), options)
+    packed = pack_model(model)
+    assert len(packed) > 2**20
+    assert json.loads(dump_model(unpack_model(packed, Limits()))) == json.loads(dump_model(model))

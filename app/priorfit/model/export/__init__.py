@@ -4,6 +4,7 @@ import hashlib
 import json
 import struct
 from dataclasses import replace
+from functools import reduce
 from typing import Any, Literal
 from zlib import crc32
 
@@ -15,6 +16,7 @@ from pydantic import BaseModel, Field, TypeAdapter
 from scipy import sparse
 
 from priorfit.core.priors.stated import AnyPrior, BasePrior
+from priorfit.core.threads import in_parallel
 from priorfit.errors import InvalidInput, TooLarge
 from priorfit.limits import DEFAULT_LIMITS, Limits
 from priorfit.model.export.migrations import MIGRATIONS
@@ -32,6 +34,7 @@ from priorfit.schemas.model import ModelReply
 
 FORMAT, FORMAT_VERSION = "priorfit-model", 2
 _PACKED, _HEADER = b"priorfit %3d" % FORMAT_VERSION, struct.Struct("<12sIQ")
+_FRAME_BYTES = 2**20  # Frames are made side by side, and read as one.
 _MALFORMED = ValueError, TypeError, LookupError, ArithmeticError, RecursionError, MsgspecError
 _PRIORS: TypeAdapter[BasePrior] = TypeAdapter(AnyPrior)
 
@@ -58,9 +61,11 @@ def dump_model(model: Model, rows: bool = True) -> bytes:
 
 def pack_model(model: Model) -> bytes:
     """The export's `model` as MessagePack in Zstandard, since a commit's time goes by its size."""
-    plain = msgspec.msgpack.encode(to_record(model), enc_hook=_encode)
-    packed: bytes = pa.compress(plain, "zstd", asbytes=True)
-    return _HEADER.pack(_PACKED, crc32(packed), len(plain)) + packed
+    plain = memoryview(msgspec.msgpack.encode(to_record(model), enc_hook=_encode))
+    pieces = [plain[at : at + _FRAME_BYTES] for at in range(0, len(plain), _FRAME_BYTES)]
+    frames = in_parallel(lambda piece: pa.compress(piece, "zstd", asbytes=True), pieces)
+    checksum = reduce(lambda so_far, frame: crc32(frame, so_far), frames, 0)
+    return b"".join([_HEADER.pack(_PACKED, checksum, len(plain)), *frames])
 
 
 def unpack_model(body: bytes, limits: Limits) -> Model:

@@ -16,6 +16,13 @@ from priorfit.server.workers.messages import PID_BYTES, Upload, receive, send
 T = TypeVar("T")
 
 _START_TEMPLATE = "from priorfit.server.workers.process import run_template; run_template({}, {})"
+_ENVIRONMENT = {
+    # macOS otherwise aborts a fork that comes to use a system library.
+    "OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES",
+    # glibc otherwise gives back each large array, and the next has to fault its pages in again.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**28),
+}
 
 
 class _Child:
@@ -89,8 +96,7 @@ class Template(_Child):
                 [sys.executable, "-P", "-c", _START_TEMPLATE.format(*ends)],
                 stdin=subprocess.DEVNULL,
                 pass_fds=ends,
-                # macOS otherwise aborts a fork that comes to use a system library.
-                env=os.environ | {"OBJC_DISABLE_INITIALIZE_FORK_SAFETY": "YES"},
+                env=_ENVIRONMENT | os.environ,
             )
         self.pid = self._process.pid
 
