@@ -155,3 +155,30 @@ def test_the_time_limit_stops_a_fit_and_sigterm_waits_for_one(start_service, bac
     assert drained.result()["rows"] == 40_000
     stopping.result()
     assert not worker.is_running()
+
+
+def test_a_worker_that_keeps_a_model_never_answers_from_the_wrong_one(http):
+    rows = {"data": {"x": [2.0] * 100}}  # too many for the server's own process
+
+    def check(name, **query):
+        many = http.post(f"/models/{name}/predict", json=rows, params=query).json()
+        one = http.post(f"/models/{name}/predict", json={"data": {"x": [2.0]}}, params=query).json()
+        assert (many["id"], many["version"]) == (name, one["version"])
+        assert many["prediction"][0] == pytest.approx(one["prediction"][0])
+        return many["prediction"][0]
+
+    def line(height):
+        return {"x": [0, 1, 2, 3], "y": [height, height + 1, height + 3, height + 2]}
+
+    fit(http, line(0), id="kept")
+    first = check("kept")
+    fit(http, line(10), id="other")
+    assert check("kept") == first != check("other")
+    http.post("/models/kept/update", json={"data": line(5), "dry_run": True})
+    assert check("kept") == first
+    http.post("/models/kept/update", json={"data": line(5)})
+    assert check("kept") != first == check("kept", version=1)
+    http.post("/models/kept/rollback", json={"version": 1})
+    assert check("kept") == first
+    fit(http, line(20), id="kept", replace=True)
+    assert check("kept") == pytest.approx(first + 20)

@@ -1,6 +1,6 @@
 """A fitted model. It never changes: an update makes another."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,11 @@ class Model:
 
     def named(self, id: str | None, version: int) -> "Model":  # noqa: A002
         return replace(self, id=id, version=version)
+
+    def is_renamed(self, other: "Model") -> bool:
+        """Whether the two differ at most in their IDs and versions."""
+        parts = {field.name for field in fields(self)} - {"id", "version"}
+        return all(getattr(self, part) is getattr(other, part) for part in parts)
 
     @cached_property
     def family(self) -> Family:

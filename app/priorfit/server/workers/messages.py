@@ -50,16 +50,44 @@ def no_disk_space() -> Unavailable:
     return Unavailable("spool_failed", detail)
 
 
-def send(channel: socket.socket, message: object, *files: int) -> None:
-    socket.send_fds(channel, [b"."], files)
-    # Through a stream, large arrays are neither copied nor moved while the GIL is held.
-    with channel.makefile("wb") as stream:
-        pickle.dump(message, stream, protocol=5)
+class Channel:
+    """One end of a socket. Both keep the last model that crossed, so it need not cross again."""
+
+    def __init__(self, end: socket.socket) -> None:
+        self.socket = end
+        self.model: Any = None
+
+    def send(self, message: object, *files: int) -> None:
+        socket.send_fds(self.socket, [b"."], files)
+        # Through a stream, large arrays are neither copied nor moved while the GIL is held.
+        with self.socket.makefile("wb") as stream:
+            pickler = _Pickler(stream, protocol=5)
+            pickler.channel = self
+            pickler.dump(message)
+
+    def receive(self) -> tuple[Any, list[io.FileIO]]:
+        """The next message and its files. The two ends take turns, so nothing is read ahead."""
+        descriptors = socket.recv_fds(self.socket, 1, _MOST_FILES)[1]
+        files = [io.FileIO(descriptor) for descriptor in descriptors]
+        with self.socket.makefile("rb") as stream:
+            unpickler = _Unpickler(stream)
+            unpickler.channel = self
+            return unpickler.load(), files
 
 
-def receive(channel: socket.socket) -> tuple[Any, list[io.FileIO]]:
-    """The next message and its files. The two ends take turns, so nothing is read ahead."""
-    descriptors = socket.recv_fds(channel, 1, _MOST_FILES)[1]
-    files = [io.FileIO(descriptor) for descriptor in descriptors]
-    with channel.makefile("rb") as stream:
-        return pickle.load(stream), files
+class _Pickler(pickle.Pickler):
+    channel: Channel
+
+    def persistent_id(self, part: Any) -> Any:
+        if not hasattr(type(part), "is_renamed"):  # Importing `Model` would load NumPy too soon.
+            return None
+        earlier, self.channel.model = self.channel.model, part
+        return (part.id, part.version) if earlier and part.is_renamed(earlier) else part
+
+
+class _Unpickler(pickle.Unpickler):
+    channel: Channel
+
+    def persistent_load(self, sent: Any) -> Any:
+        self.channel.model = self.channel.model.named(*sent) if isinstance(sent, tuple) else sent
+        return self.channel.model

@@ -16,7 +16,7 @@ from functools import partial
 
 from priorfit.errors import PriorfitError, TooLarge
 from priorfit.server.logs import configure_logs, internal_error, logger
-from priorfit.server.workers.messages import PID_BYTES, EncodedReply, receive, send
+from priorfit.server.workers.messages import PID_BYTES, Channel, EncodedReply
 
 _NICENESS = 5
 
@@ -50,26 +50,27 @@ def run_template(channel: int, lifeline: int) -> None:
     sample = warm_worker()
     gc.freeze()  # A collection in a worker would otherwise copy every shared page.
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # So that ended workers leave no zombies.
-    with socket.socket(fileno=channel) as server, suppress(ConnectionError, EOFError):
-        send(server, sample)
+    server = Channel(socket.socket(fileno=channel))
+    with server.socket, suppress(ConnectionError, EOFError):
+        server.send(sample)
         while True:
             _fork_worker(server, lifeline)
 
 
-def _fork_worker(server: socket.socket, inherited_lifeline: int) -> None:
-    _, (channel, lifeline) = receive(server)
+def _fork_worker(server: Channel, inherited_lifeline: int) -> None:
+    _, (channel, lifeline) = server.receive()
     with channel, lifeline, suppress(OSError):  # The server sees the channel close.
         if os.fork() == 0:
             try:
-                server.close()
+                server.socket.close()
                 os.close(inherited_lifeline)
-                _work(socket.socket(fileno=channel.fileno()), lifeline.fileno())
+                _work(Channel(socket.socket(fileno=channel.fileno())), lifeline.fileno())
             finally:
                 os._exit(0)
-    send(server, None)
+    server.send(None)
 
 
-def _work(server: socket.socket, lifeline: int) -> None:
+def _work(server: Channel, lifeline: int) -> None:
     _end_with(lifeline)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.nice(_NICENESS)  # When cores are short, the server's predictions go first.
@@ -77,17 +78,17 @@ def _work(server: socket.socket, lifeline: int) -> None:
         _do_one_job(server)
 
 
-def _do_one_job(server: socket.socket) -> None:
-    (job, upload), files = receive(server)
-    server.sendall(os.getpid().to_bytes(PID_BYTES))
+def _do_one_job(server: Channel) -> None:
+    (job, upload), files = server.receive()
+    server.socket.sendall(os.getpid().to_bytes(PID_BYTES))
     if files:
         upload = upload._replace(content=files[0].fileno())
     outcome = _outcome(job if upload is None else partial(job, upload))
     if isinstance(outcome, EncodedReply) and outcome.rest:
         files.append(outcome.rest)
-        send(server, outcome._replace(rest=None), outcome.rest.fileno())
+        server.send(outcome._replace(rest=None), outcome.rest.fileno())
     else:
-        send(server, outcome)
+        server.send(outcome)
     for file in files:
         file.close()
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from priorfit.errors import PriorfitError, Unavailable
-from priorfit.server.workers.messages import PID_BYTES, Upload, receive, send
+from priorfit.server.workers.messages import PID_BYTES, Channel, Upload
 
 T = TypeVar("T")
 
@@ -29,7 +29,8 @@ class _Child:
     """A process that lives as long as its lifeline is open. A thread of its own talks to it."""
 
     def __init__(self) -> None:
-        self._channel, channel = socket.socketpair()
+        near, channel = socket.socketpair()
+        self._channel = Channel(near)
         self._lifeline, lifeline = socket.socketpair()
         self._lifeline.setblocking(False)
         self._thread = ThreadPoolExecutor(1, "worker")
@@ -46,7 +47,7 @@ class _Child:
         """End the process, whatever it is doing."""
         if self._lifeline.fileno() >= 0:
             self._lifeline.close()
-            self._thread.submit(self._channel.close)
+            self._thread.submit(self._channel.socket.close)
             self._thread.shutdown(wait=False)
 
     async def _talk(self, exchange: Callable[..., T], *arguments: object) -> T:
@@ -78,9 +79,9 @@ class Worker(_Child):
     def _call(self, job: Callable[..., Any], upload: Upload | None) -> Any:
         self.pid = 0
         body = [upload.content] if upload and isinstance(upload.content, int) else []
-        send(self._channel, (job, upload), *body)
-        self.pid = int.from_bytes(self._channel.recv(PID_BYTES, socket.MSG_WAITALL))
-        outcome, files = receive(self._channel)
+        self._channel.send((job, upload), *body)
+        self.pid = int.from_bytes(self._channel.socket.recv(PID_BYTES, socket.MSG_WAITALL))
+        outcome, files = self._channel.receive()
         return outcome._replace(rest=files[0]) if files else outcome
 
 
@@ -102,7 +103,7 @@ class Template(_Child):
 
     async def loaded(self) -> Any:
         """Wait until it can fork. Returns the small model that it fitted to warm up."""
-        return (await self._talk(receive, self._channel))[0]
+        return (await self._talk(self._channel.receive))[0]
 
     def fork(self) -> Worker:
         """A worker that can be given a job at once. If the fork fails, so does that job."""
@@ -117,5 +118,5 @@ class Template(_Child):
 
     def _hand_over(self, channel: socket.socket, lifeline: socket.socket) -> None:
         with channel, lifeline:
-            send(self._channel, None, channel.fileno(), lifeline.fileno())
-            receive(self._channel)
+            self._channel.send(None, channel.fileno(), lifeline.fileno())
+            self._channel.receive()
