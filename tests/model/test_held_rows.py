@@ -170,3 +170,13 @@ def test_overdispersion_single_rows_and_new_levels_are_not_surprising():
     batches = [rows_of(data, [row]) for row in range(300, 330)] + [rows_of(data, slice(330, None))]
     batches.append(table("poisson", 50, 6.0) | {"g": ["c"] * 50})
     assert not any(is_surprised(model, batch) for batch in batches)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_events_so_rare_that_no_held_row_has_one(seed):
+    rng = np.random.default_rng(seed)
+    x, arm = rng.normal(size=25_000), rng.choice(list("abc"), 25_000)
+    data = {"x": x, "arm": arm, "y": draw(rng, "binomial", 0.4 * x - 7.5)}
+    found = streamed(data, [20_000, 22_500, 25_000], family="binomial").to_dict()
+    refit = fit(data, family="binomial")
+    assert (np.abs(field(found) - field(refit)) < field(refit, "sd") / 4).all()

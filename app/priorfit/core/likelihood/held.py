@@ -26,6 +26,9 @@ ROWS_A_CORRECTED_COLUMN = 4
 # The least share of its curvature that a correction may leave to any direction.
 LEAST_CURVATURE = 0.05
 FADED = 1e-6
+# A sample with no events cannot tell the slopes' scale from a move of the intercept. This share of
+# all the rows' squared residuals is a ridge that then leaves the scale alone.
+RESCALING_RIDGE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -188,7 +191,8 @@ def _moved(old: Quadratic, sample: Observations, family: Family, theta: Floats) 
     thick, roots = _thick_columns(sample), np.sqrt(weights * informations)
     regressors = np.vstack([matrix.columns(thick), slopes / informations]) * roots
     departures = (new_slopes - slopes) / informations + growth * moves
-    fitted = np.linalg.lstsq(regressors.T, roots * departures)[0]
+    ridge = np.append(np.zeros(len(thick)), np.sqrt(RESCALING_RIDGE * max(old.pearson, 0)))
+    fitted = np.linalg.lstsq(np.vstack([regressors.T, ridge]), np.append(roots * departures, 0))[0]
     correction, rescaling = np.zeros(len(step)), 1 + fitted[-1]
     correction[thick] = fitted[:-1]
     gram = old.gram.stored().scaled(growth)
