@@ -148,3 +148,13 @@ def test_an_update_equals_the_refit():
     model.update(rows_of(data, slice(30, None)))
     for name in ("estimate", "upper"):
         assert_allclose(field(model.to_dict(), name), field(fit(data), name), atol=1e-7)
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "negative_binomial"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_chance_event_in_a_small_level_is_no_outlier(family, seed):
+    rng = np.random.default_rng(seed)
+    data = {"x": rng.normal(size=3000), "g": rng.integers(1000, size=3000)}
+    data["y"] = draw(rng, family, 0.4 * data["x"] - 3)
+    found = priorfit.fit(data, formula="y ~ x + C(g)", family=family).estimates
+    assert max(abs(value) for name, value in found.items() if "[" in name) < 1

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from priorfit.core.arrays import TINY, Floats, Indices
+from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.priors.blocks import LEAST_FREEDOM, OFF_ZERO, Block
 from priorfit.core.solve.convex import Minimum
@@ -17,6 +18,9 @@ FALSE_OUTLIER, FALSE_CONFOUNDING = 0.02, 0.01
 NOTABLE_BIAS, BIAS_LEFT = 0.4, 0.05
 MOST_COMPARED = 50  # levels of another term, for their bias to be looked at
 TAIL = 0.025  # where the widened prior matches Student's t
+# On a link's scale. Below the first, Bennett's bound is all rounding. The second keeps a prior
+# proper where a level has only events, and so seems infinitely far.
+SHORTEST_STEP, WIDEST_EFFECT = 1e-4, 5.0
 UNNOTICED = 5e-4  # a share of a variance, which is tuned no more closely
 LEAST_TRACE, LEAST_RELIABILITY = 1e-12, 1e-3  # of levels that the rows say nothing about
 # With more levels than this, the overlaps between their estimates are too small to matter.
@@ -49,9 +53,14 @@ def _outlying(found: Solution, block: Block, linear: Minimum) -> Floats:
     if count < 4 or not scores.any():
         return np.ones(count)
     limit = special.betainccinv(0.5, (count - 2) / 2, FALSE_OUTLIER / count)
-    far = scores > limit * scores.sum() * (count - 1) / count
+    unpooled, surprises = np.abs(gaps) / np.maximum(freedom, LEAST_FREEDOM), scores
+    if found.problem.rows.family.link is not IDENTITY:
+        # Few events have a longer tail than the normal law, which Bennett (1962) bounds.
+        step, unpooled = np.maximum(unpooled, SHORTEST_STEP), np.minimum(unpooled, WIDEST_EFFECT)
+        surprises = scores * 2 * ((1 + step) * np.log1p(step) - step) / step**2
+    far = surprises > limit * (scores.sum() - scores + surprises) * (count - 1) / count
     far &= scores * (1 - freedom) > NOTABLE_BIAS**2
-    return np.where(far, np.maximum(2 * scores / np.maximum(freedom, LEAST_FREEDOM), 1), 1)
+    return np.where(far, np.maximum(2 * unpooled**2 / variance, 1), 1)
 
 
 def confounding(
