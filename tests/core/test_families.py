@@ -185,3 +185,9 @@ def test_student_t_gives_a_cell_with_one_outlier_an_interval_of_a_sensible_size(
     data = {"g": g, "h": h, "y": rng.normal(0, 1, 40)[g] + rng.standard_t(2, 200)}
     reply = fit(data, formula="y ~ C(g) * C(h)", family="student_t")
     assert field(reply, "sd").max() < np.ptp(data["y"]) / 10
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_no_predictor_is_so_far_that_it_seems_to_fit(name):
+    family, target, eta = FAMILIES[name](), np.array([0.5]), np.array([-1e5, -400, 400, 1e5])
+    assert (family.derivatives(target, family.anchor(target), eta, family.shape)[0] > 10).all()

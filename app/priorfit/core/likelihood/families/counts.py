@@ -118,7 +118,7 @@ class NegativeBinomial(Counts):
         mean = exp(np.minimum(eta, LARGEST_ETA))
         inflation, observed = 1 + shape * mean, 1 + shape * target
         slope, information = (target - mean) / inflation, mean / inflation
-        log_ratio = log1p(shape * target) - log1p(shape * mean)
+        log_ratio = log1p(shape * target) - log1p(shape * mean) - np.maximum(eta - LARGEST_ETA, 0)
         deviance = 2 * (target * (anchor - eta) - observed / shape * log_ratio)
         return deviance, slope, information * observed / inflation, information
 
