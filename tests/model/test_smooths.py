@@ -249,3 +249,12 @@ def test_a_variable_that_spans_orders_of_magnitude_is_covered(curve):
         found = model.predict(data)
         assert np.mean((found["mean_lower"] < curve(x)) & (curve(x) < found["mean_upper"])) > 0.85
         assert np.std(found["prediction"] - curve(x)) < 0.15
+
+
+@pytest.mark.parametrize("seed", [3, 7, 10])
+def test_a_curve_beside_groups_with_few_events(seed):
+    rng = np.random.default_rng(seed)
+    x, g, (heights, slopes) = rng.normal(size=150), np.arange(150) % 15, rng.normal(size=(2, 15))
+    data = {"x": x, "g": g, "y": draw(rng, "poisson", heights[g] + (0.4 + slopes[g] / 3) * x - 3)}
+    model = priorfit.fit(data, formula="y ~ s(x) + (x | g)", family="poisson")
+    assert model.predict(data)["prediction"].sum() == pytest.approx(data["y"].sum())

@@ -180,7 +180,8 @@ def _extents(layout: Layout, inputs: Inputs, matrix: Matrix, of_dense: Floats) -
         lines = iter(np.abs(matrix.values).max(axis=1))
         for term, span in zip(layout.terms, layout.spans, strict=True):
             if term.lines:
-                extents[span] = max(islice(lines, term.lines))
+                own = list(islice(lines, term.lines))
+                extents[span] = np.tile(own, term.levels) if term.effects else max(own)
     extreme = ~(extents < LARGEST) | ((extents > 0) & (extents < SMALLEST))
     if np.count_nonzero(extreme):
         name = layout.names_of(np.flatnonzero(extreme)[:1])[0]

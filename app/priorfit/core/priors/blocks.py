@@ -109,7 +109,7 @@ class Roughness(Block):
         freedom = max(penalised - np.vdot(structure, covariances) / variance, LEAST_FREEDOM)
         # A straight line's roughness is all rounding, which must not decide the scale.
         rounding = ROUGHNESS_ROUNDING * structure.diagonal() @ squares.diagonal()
-        total = np.vdot(structure, squares) + rounding + CURVE_OFF_ZERO * variance
+        total = max(np.vdot(structure, squares) + rounding, 0) + CURVE_OFF_ZERO * variance
         return np.log([total / (freedom + variance * self._share / WIDEST)])
 
 
