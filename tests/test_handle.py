@@ -51,6 +51,12 @@ def test_files(fit, tmp_path):
             assert fit(table, prior="flat").estimates["x"] == pytest.approx(1.4)
 
 
+def test_a_contrast_takes_a_files_path(fit, tmp_path):
+    pd.DataFrame(A).to_csv(path := tmp_path / "a.csv", index=False)
+    found = fit(A, prior="flat").contrast(str(path), {"x": [0.5]})
+    assert found["difference"]["estimate"] == pytest.approx(1.4)
+
+
 def test_arrays_and_numpy_options(fit):
     X, y = np.array(A["x"])[:, None], np.array(A["y"])
     prior = {"type": "normal", "lambda": np.float32(2)}

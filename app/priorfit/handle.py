@@ -34,6 +34,7 @@ class FittedModel(ABC):
 
         A column left out takes a typical value. Or give `coefficients`: the weights of a sum.
         """
+        a, b = (Path(side) if isinstance(side, str) else side for side in (a, b))
         return self._ask("contrast", {"a": a, "b": b, **options})
 
     def effect(self, column: str, **options: Any) -> dict[str, Any]:
