@@ -166,3 +166,10 @@ def test_slopes_far_from_zero_fit_as_they_do_about_it(family, groups):
         return [*sds["x"].values(), *summaries, *found["prediction"], *found["mean_upper"]]
 
     assert_allclose(answers(far), answers(0), rtol=5e-3)
+
+
+def test_a_long_panel_of_two_times_far_from_zero():
+    rng, (g, x) = np.random.default_rng(0), np.divmod(np.arange(3000), 2)
+    data = {"x": x + 1e7, "g": g // 10, "y": rng.normal(rng.normal(size=150)[g // 10] * x)}
+    found = fit(data, formula="y ~ x + (x | g)")["terms"]["(1 + x | g)"]["sd"]["x"]
+    assert found["lower"] < 1 < found["upper"] < 1.3

@@ -19,7 +19,6 @@ from priorfit.design.terms.monomial import Monomial
 # The share of an effect's column that the ones before it leave unexplained. Below the first, its
 # sums lose digits that the fit needs. Below the second, it is all rounding.
 NEARLY_PARALLEL, PARALLEL = 1e-2, 1e-13
-ROWS_COMPARED = 2000
 
 
 @dataclass(frozen=True)
@@ -57,8 +56,7 @@ class Group(Term):
         """
         if self.independent or not 1 < self.width <= inputs.rows:
             return self
-        some = [values[:: inputs.rows // ROWS_COMPARED + 1] for values in self.numbers(inputs)]
-        columns = np.column_stack([np.ones(len(some[0]))] * self.intercept + some)
+        columns = np.array([np.ones(inputs.rows)] * self.intercept + self.numbers(inputs)).T
         upper = np.asarray(np.linalg.qr(columns, mode="r"))
         unexplained = min(abs(upper.diagonal()) / (abs(upper).max(axis=0) + TINY))
         if unexplained < PARALLEL or (unexplained > NEARLY_PARALLEL and not self.yields):
