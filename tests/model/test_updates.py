@@ -229,3 +229,18 @@ def test_a_slope_for_each_store_on_timestamps(slopes, priors):
     model.update(rows_of(data, slice(20, None)))
     for name in ("prediction", "upper"):
         assert_allclose(model.predict(data)[name], expected[name], rtol=1e-8)
+
+
+@pytest.mark.parametrize("seed", [1, 43, 56])
+def test_rows_that_a_nearly_separated_fit_gets_badly_wrong_are_added(seed):
+    rng = np.random.default_rng(seed)
+    data = {"x": rng.normal(size=40), "z": rng.normal(size=40), "g": rng.choice([*"abcdef"], 40)}
+    data["y"] = 1 * (2 * data["x"] + np.sin(2 * data["z"]) + rng.logistic(size=40) > 0)
+    options = {"formula": "y ~ s(z) + x * g", "family": "binomial"}
+    model = priorfit.fit({name: cells[:28] for name, cells in data.items()}, **options)
+    model.update({name: cells[28:] for name, cells in data.items()})
+    # The two curves have different knots, so the slope is compared.
+    ours, refit = (
+        one.to_dict()["coefficients"]["x"] for one in (model, priorfit.fit(data, **options))
+    )
+    assert abs(ours["estimate"] - refit["estimate"]) < 0.02 * refit["sd"]

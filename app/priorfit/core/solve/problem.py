@@ -29,6 +29,7 @@ LEAST_NOISE = 1e-20
 LEAST_NOISE_WITH_JOINT_PRIORS = 1e-11
 # Columns whose squared means are below this share of their variances gain nothing by centring.
 NEARLY_CENTRED = 0.1
+MISLEADING = 2  # a start's Pearson statistic, over that of the intercept alone
 
 
 @dataclass(frozen=True)
@@ -127,8 +128,9 @@ class Problem:
         """The deviance about a first guess."""
         if not (self.given or self.starts_whole or (theta := self.rows.earlier_fit) is None):
             # The last fit is the better start, unless the new rows lie far from the old.
-            carried = self.rows.expand(theta)
-            if carried.value < self.null.value:
+            # One that it gets badly wrong has a slope but no curvature, which Pearson's sum shows.
+            carried, null = self.rows.expand(theta), self.null
+            if carried.value < null.value and carried.pearson < MISLEADING * null.pearson:
                 return carried
         return self.given or self.rows.expand(self.level, expected=True)
 
