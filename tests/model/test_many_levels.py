@@ -1,6 +1,7 @@
 """Crossed and nested terms with many levels, against the dense Cholesky factor."""
 
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -198,3 +199,14 @@ def test_a_model_that_is_packed_in_several_frames_comes_back_whole():
     packed = pack_model(model)
     assert len(packed) > 2**20
     assert json.loads(dump_model(unpack_model(packed, Limits()))) == json.loads(dump_model(model))
+
+
+def test_a_subset_beside_many_levels_takes_memory_in_proportion():
+    data = table(30_000, 10_000, 2) | {"z": np.random.default_rng(1).normal(size=30_000)}
+    tracemalloc.start()
+    model = fit(data, formula="y ~ x + z + (1 | g)", prior={"type": "l0", "max_nonzero": 1})
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert model["coefficients"]["z"]["estimate"] == 0
+    assert model["coefficients"]["x"]["estimate"] == pytest.approx(0.3, abs=0.03)
+    assert peak < 150e6  # A square of the levels would take 700 MB.

@@ -71,8 +71,8 @@ class Choice:
         self._norms = np.sqrt(self.squares.diagonal[options]) + ROOT_TINY
         others = minimum.face[~optional[minimum.face]]
         self._others = factorize(self.squares, minimum.penalty.ridge, others)
-        root = self._others.covariance().root()[others]
-        self._shared = root.T @ self.squares.gram.crossed(others, options) / self._norms
+        products = self.squares.gram.crossed(others, options) / self._norms
+        self._shared = self._others.covariance().loadings(others, products)
         self.diagonal = 1 + DEPENDENT - (self._shared**2).sum(axis=0)
         current = (point[options] * self._norms)[members]
         score = self.squares.slope(point)[options] / self._norms
