@@ -173,3 +173,17 @@ def test_a_long_panel_of_two_times_far_from_zero():
     data = {"x": x + 1e7, "g": g // 10, "y": rng.normal(rng.normal(size=150)[g // 10] * x)}
     found = fit(data, formula="y ~ x + (x | g)")["terms"]["(1 + x | g)"]["sd"]["x"]
     assert found["lower"] < 1 < found["upper"] < 1.3
+
+
+@pytest.mark.parametrize("amounts", [30, 250])
+def test_tweedie_bands_cover_where_most_levels_have_no_amount(amounts):
+    rng = np.random.default_rng(0)
+    g, x = rng.integers(700, size=5000), rng.normal(size=5000)
+    mean = 100 * np.exp(0.4 * x + rng.normal(0, 0.5, 700)[g])
+    noise = 2 * np.sqrt(mean).sum() / amounts
+    y = rng.gamma(rng.poisson(2 * np.sqrt(mean) / noise), noise * np.sqrt(mean) / 2)
+    data = {"x": x, "g": g, "y": y}
+    model = priorfit.fit(data, formula="y ~ x + (1 | g)", family="tweedie", power=1.5)
+    found = model.predict(data)
+    assert np.mean((found["mean_lower"] < mean) & (mean < found["mean_upper"])) > 0.92
+    assert 0.5 < model.to_dict()["dispersion"] / noise < 2

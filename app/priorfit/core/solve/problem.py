@@ -90,18 +90,18 @@ class Problem:
     def null(self) -> Quadratic:
         """The deviance of the intercept alone."""
         if not self._null_is_free or self.opening.point[1:].any():
-            return self.rows.null(self._has_intercept)
+            return self.rows.null(self.has_intercept)
         whole = self.opening
         gram = StoredGram(whole.gram.first[:1, None].copy())
         null = Quadratic(whole.point[:1], whole.value, whole.slope[:1], gram, whole.value)
-        return null.moved(null.point + null.slope / gram.first) if self._has_intercept else null
+        return null.moved(null.point + null.slope / gram.first) if self.has_intercept else null
 
     @property
     def _null_is_free(self) -> bool:
         return self.starts_whole and self.rows.earlier_fit is None
 
     @property
-    def _has_intercept(self) -> bool:
+    def has_intercept(self) -> bool:
         return bool(self.priors.lower[0] < self.priors.upper[0])
 
     @cached_property
@@ -119,7 +119,7 @@ class Problem:
     def level(self) -> Floats:
         """The θ that gives all rows the same predictor, offsets aside, and about the best such."""
         theta = np.zeros(self.size)
-        if self._has_intercept:
+        if self.has_intercept:
             theta[0] = self.rows.level() if self._null_is_free else self.null.point[0]
         return theta
 

@@ -93,9 +93,16 @@ class Solution:
 
     @property
     def residual_noise(self) -> float | None:
+        """Pearson's estimate. Where few rows inform it, each pooled parameter uses one up."""
+        if self.spare_rows <= FEWEST_SPARE_ROWS:
+            return None
+        problem, null, rows = self.problem, self.problem.null, self.problem.rows.count
         pearson = self.minimum.squares.quadratic.pearson_at(self.minimum.deviance)
-        pearson += self.pseudo_rows * self.problem.null.value / self.problem.rows.count / 2
-        return pearson / self.spare_rows if self.spare_rows > FEWEST_SPARE_ROWS else None
+        noise = (pearson + self.pseudo_rows * null.value / rows / 2) / self.spare_rows
+        if not problem.has_intercept or (share := problem.rows.family.informative_share(null)) == 1:
+            return noise
+        used = float(self.minimum.freedom[problem.priors.in_block].sum()) / rows * (1 / share - 1)
+        return max(noise, min(noise / max(1 - used, FEWEST_SPARE_ROWS), null.pearson / rows))
 
     @property
     def noise(self) -> float | None:

@@ -90,6 +90,10 @@ class Family(ABC):
         """The move in η over which the curvature changes much."""
         return 1.0
 
+    def informative_share(self, null: Quadratic) -> float:
+        """Of the rows, those that φ is learnt from, to judge by the fit of an intercept."""
+        return 1.0
+
     def likeliest_shape(self, rows: "Rows", at: Quadratic, shrunk: float) -> float:
         """At a point whose penalised coefficients amount to `shrunk` parameters."""
         return falling_root(rows.shape_score(at.point), self.shape, *self.log_shapes[[0, -1]])

@@ -207,6 +207,10 @@ class Tweedie(Family):
         found = minimize(loss, simplex[0], method="Nelder-Mead", bounds=bounds, options=options)
         return replace(self, shape=round(float(found.x[0]), 3))
 
+    def informative_share(self, null: Quadratic) -> float:
+        """Those above zero."""
+        return float(-np.expm1(-null.gram.first[0] / ((2 - self.shape) * null.pearson + NO_NOISE)))
+
     def interval(self, curve: Curve, noise: float) -> tuple[Floats, Floats]:
         """The mass at zero is the law's own. The rest is a gamma law that keeps its moments."""
         variance = np.minimum(curve.normal_sd() ** 2, 9.0)
