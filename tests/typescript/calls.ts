@@ -65,7 +65,9 @@ ok(await api.POST("/models/{id}/update", { params: { path }, body: { data: { x: 
 ok(await api.POST("/models/{id}/rollback", { params: { path }, body: { version: 1 } }));
 const exported = ok(await api.GET("/models/{id}/export", { params: { path } }));
 ok(await api.PUT("/models/{id}", { params: { path, query: { replace: true } }, body: exported }));
-const ids: string[] = ok(await api.GET("/models")).models.map(({ id }) => id);
+// Other tests fill the first page.
+const page = { query: { after: path.id.slice(0, -1) } };
+const ids: string[] = ok(await api.GET("/models", { params: page })).models.map(({ id }) => id);
 await api.DELETE("/models/{id}", { params: { path } });
 const { error } = await api.GET("/models/{id}", { params: { path } });
 
