@@ -4,11 +4,13 @@ import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import httpx
 import psutil
 import pytest
 
+from priorfit.server.workers.messages import Channel
 from tests.support.models import LINE, LINE_CSV, fit, refusal, slow_fit
 from tests.support.service import Service, wait_until
 
@@ -182,3 +184,23 @@ def test_a_worker_that_keeps_a_model_never_answers_from_the_wrong_one(http):
     assert check("kept") == first
     fit(http, line(20), id="kept", replace=True)
     assert check("kept") == pytest.approx(first + 20)
+
+
+class Meddler:
+    """Caches a property of its owner while it is pickled, as a prediction on the loop may."""
+
+    def __init__(self, owner):
+        self.owner = owner
+
+    def __reduce__(self):
+        self.owner.cached = 2
+        return int, (1,)
+
+
+def test_an_object_that_gains_a_cached_property_on_its_way_arrives_whole():
+    sent = SimpleNamespace(first=None, last=3)
+    sent.first = Meddler(sent)
+    near, far = socket.socketpair()
+    with near, far:
+        Channel(near).send(sent)
+        assert vars(Channel(far).receive()[0]) == {"first": 1, "last": 3}

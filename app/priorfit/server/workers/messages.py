@@ -79,6 +79,8 @@ class _Pickler(pickle.Pickler):
     channel: Channel
 
     def persistent_id(self, part: Any) -> Any:
+        if type(part) is dict:  # Another thread may be adding a cached property to it.
+            return part.copy()
         if not hasattr(type(part), "is_renamed"):  # Importing `Model` would load NumPy too soon.
             return None
         earlier, self.channel.model = self.channel.model, part
@@ -89,5 +91,7 @@ class _Unpickler(pickle.Unpickler):
     channel: Channel
 
     def persistent_load(self, sent: Any) -> Any:
+        if type(sent) is dict:
+            return sent
         self.channel.model = self.channel.model.named(*sent) if isinstance(sent, tuple) else sent
         return self.channel.model
