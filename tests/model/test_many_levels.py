@@ -11,6 +11,7 @@ import priorfit
 from priorfit.core.linalg import levels
 from priorfit.design import layout
 from priorfit.limits import Limits
+from priorfit.model import report
 from priorfit.model.ask import sampling
 from priorfit.model.export import dump_model, pack_model, unpack_model
 from priorfit.model.fitting import fit_model
@@ -191,6 +192,29 @@ def test_many_tuned_curves_in_years_answer_as_a_plain_category_does(formula):
         assert typical == commonest["difference"]
         sds.append(typical["sd"])
     assert_allclose(*sds, rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("terms", "family", "options"),
+    [
+        ("x + C(g)", "gaussian", {}),
+        ("x + C(g)", "gaussian", {"prior": "flat", "level": 0.8}),
+        ("x + C(g)", "gaussian", {"prior": {"type": "laplace", "lambda": 1}}),
+        ("x + (x | g) + (1 | h)", "binomial", {}),
+        ("x + (1 | g)", "poisson", {"cluster": "k"}),
+        ("x + (1 | g)", "gaussian", {"posterior": False}),
+    ],
+)
+def test_levels_that_a_reply_leaves_out_have_the_same_summaries(
+    monkeypatch, sparse, terms, family, options
+):
+    sparse()
+    data, asked = table(3000, 200, 70, family), {"formula": f"y ~ {terms}", "family": family}
+    listed = priorfit.fit(data, **asked, **options).coefficients()
+    monkeypatch.setattr(report, "MOST_LISTED", 100)
+    derived = priorfit.load(priorfit.fit(data, **asked, **options).export()).coefficients()
+    for name in report.SUMMARIES:
+        assert_allclose(derived[name], listed[name], atol=1e-3 if "cluster" in options else 1e-12)
 
 
 def test_a_model_that_is_packed_in_several_frames_comes_back_whole():

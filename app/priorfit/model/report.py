@@ -20,6 +20,8 @@ MOST_LISTED = 20_000
 
 @dataclass(frozen=True)
 class Report:
+    """Its arrays may stop short of levels that no reply lists: see `Model.summaries`."""
+
     rows: float
     coefficients: Floats  # a row for each of SUMMARIES; NaN where a value does not exist
     # Each prior's strength, its unit, whether it is orthogonal, and how far recentring moved it.
@@ -40,7 +42,7 @@ def finite(value: float | None) -> float | None:
 
 
 def describe(spec: Spec, layout: Layout, report: Report, family: Family) -> dict[str, Any]:
-    listed, warnings = _listed(layout), deepcopy(report.warnings)
+    listed, warnings = listed_columns(layout), deepcopy(report.warnings)
     if unlisted := len(layout.order) - len(listed):
         detail = f"{unlisted:,} coefficients are not listed here. Ask for the table `coefficients`."
         warnings.append(caveat("coefficients_left_out", detail))
@@ -60,7 +62,7 @@ def describe(spec: Spec, layout: Layout, report: Report, family: Family) -> dict
     return {**reply, **deepcopy(report.extras), "warnings": warnings}
 
 
-def _listed(layout: Layout) -> Indices:
+def listed_columns(layout: Layout) -> Indices:
     """The columns that a reply has room for: the longest terms' levels go first."""
     order, terms = layout.order, zip(layout.terms, layout.spans, strict=True)
     for term, span in sorted(terms, key=lambda pair: -pair[0].size):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from priorfit.core.arrays import Floats
 from priorfit.core.lazy import cached_property
@@ -105,6 +106,23 @@ class Model:
     def weights_on_theta(self, weights: Floats) -> Floats:
         """The transpose of `coefficients_of`: a sum of the user's coefficients as a sum over θ."""
         return self.design.to_user().adjoint(self._recentring.adjoint(weights))
+
+    @cached_property
+    def summaries(self) -> Floats:
+        """The report's `coefficients`, and then the other levels', whose marginals are t laws."""
+        known, posterior = self.report.coefficients, self.predictor.posterior
+        if known.shape[1] == self.design.layout.size:
+            return known
+        found = np.full((len(known), self.design.layout.size), np.nan)
+        found[0] = self.coefficients_of(self.predictor.theta)
+        if posterior:
+            users = posterior.covariance.through(self.design.to_user())
+            mean = self.coefficients_of(posterior.mean)
+            sd = np.sqrt(self._recentring.covariance(users).variances())
+            reach = sd * special.stdtrit(self.predictor.df or np.inf, (1 + self.spec.level) / 2)
+            found[1:] = mean, sd, mean - reach, mean + reach
+        found[:, : known.shape[1]] = known
+        return found
 
     def to_dict(self) -> dict[str, Any]:
         described = describe(self.spec, self.design.layout, self.report, self.family)

@@ -43,7 +43,7 @@ def settle(
     """Minimise over a quadratic, at the noise and scales that its own minimum implies."""
     search, tolerance = _Search(problem, goal, here, before), ROUGH if goal.quick else tolerance
     found, unshrunk = None, None
-    if before and before.scales.noise and tolerance < SETTLED and not here.rows.is_linear:
+    if before and before.scales.noise and _is_settled(here, before, tolerance):
         unshrunk = before.unshrunk
     elif problem.priors.tunes_roughly:
         # The blocks go first, with next to no prior on the adaptive columns, to agree with REML.
@@ -60,6 +60,15 @@ def settle(
     if isinstance(here.rows, Partitioned) and not goal.quick:  # to share the next expansion's pass
         skew_score(found, here.rows, here.squares.basis.apply(search.point), now=False)
     return found
+
+
+def _is_settled(here: Position, before: Solution, tolerance: float) -> bool:
+    """Whether the scales that suited the last expansion suit this one."""
+    if here.rows.is_linear or tolerance < SETTLED or not before.problem.earlier:
+        return tolerance < SETTLED and not here.rows.is_linear
+    # A batch moves a few of many levels far, and the scales answer to them all.
+    then, now = before.minimum.squares.quadratic.gram, here.squares.quadratic.gram
+    return bool(np.abs(now.diagonal / (then.diagonal + TINY) - 1).mean() < ENOUGH)
 
 
 class _Search:

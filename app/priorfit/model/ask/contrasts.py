@@ -97,7 +97,7 @@ def contrast(model: Model, options: ContrastOptions, limits: Limits) -> dict[str
 
 
 def _of_coefficients(model: Model, named: dict[str, float], level: float) -> dict[str, Any]:
-    layout, reported = model.design.layout, model.report.coefficients
+    layout, reported = model.design.layout, model.summaries
     columns = dict(zip(layout.names_of(layout.order), layout.order.tolist(), strict=True))
     weights = np.zeros(layout.size)
     for name, weight in named.items():

@@ -27,7 +27,7 @@ class Question(NamedTuple):
 
 def coefficient_table(model: Model, options: Schema, limits: Limits) -> dict[str, Any]:
     layout = model.design.layout
-    columns = dict(zip(SUMMARIES, model.report.coefficients[:, layout.order], strict=True))
+    columns = dict(zip(SUMMARIES, model.summaries[:, layout.order], strict=True))
     names = np.array(layout.names_of(layout.order), object)
     about = {"id": model.id, "version": model.version, "level": model.spec.level}
     return {**about, "name": names, **columns, "warnings": []}

@@ -135,7 +135,7 @@ def new_effects(model: Model, tables: Sequence[Placed]) -> list[sparse.csr_array
 
 def _reshaped(model: Model, posterior: Posterior, plain: Floats, drawn: Indices) -> Floats:
     """A Gaussian copula: skewed coefficients take their own laws, and the rest follow linearly."""
-    _, mean, sd, lower, upper = model.report.coefficients
+    _, mean, sd, lower, upper = model.summaries
     width = interval_width(model.predictor.df, (1 - model.spec.level) / 2)
     skew = np.maximum(abs(mean - width * sd - lower), abs(mean + width * sd - upper)) / sd
     priors = model.spec.stated.arrays(model.design.layout)
@@ -159,7 +159,7 @@ def _reshaped(model: Model, posterior: Posterior, plain: Floats, drawn: Indices)
         return np.asarray(crossed[:, among] @ np.linalg.inv(softened) @ changes * (1 + tight))
 
     floor, ceiling = ((end[found] / scales)[:, None] for end in (priors.lower, priors.upper))
-    reported = (model.report.coefficients[1:, found] / scales)[..., None]
+    reported = (model.summaries[1:, found] / scales)[..., None]
     scores = picks.T @ plain
     wanted = _marginal_draws(scores / width, reported, floor, ceiling, width)
     offsets = plain + carried(slice(None), wanted - center - scores, TIGHT)

@@ -35,6 +35,7 @@ from priorfit.schemas.model import ModelReply
 FORMAT, FORMAT_VERSION = "priorfit-model", 2
 _PACKED, _HEADER = b"priorfit %3d" % FORMAT_VERSION, struct.Struct("<12sIQ")
 _FRAME_BYTES = 2**20  # Frames are made side by side, and read as one.
+_QUICK = "zstd", -1  # Without entropy coding, which saves a twentieth in twice the time.
 _MALFORMED = ValueError, TypeError, LookupError, ArithmeticError, RecursionError, MsgspecError
 _PRIORS: TypeAdapter[BasePrior] = TypeAdapter(AnyPrior)
 
@@ -63,7 +64,7 @@ def pack_model(model: Model) -> bytes:
     """The export's `model` as MessagePack in Zstandard, since a commit's time goes by its size."""
     plain = memoryview(msgspec.msgpack.encode(to_record(model), enc_hook=_encode))
     pieces = [plain[at : at + _FRAME_BYTES] for at in range(0, len(plain), _FRAME_BYTES)]
-    frames = in_parallel(lambda piece: pa.compress(piece, "zstd", asbytes=True), pieces)
+    frames = in_parallel(lambda piece: pa.Codec(*_QUICK).compress(piece, asbytes=True), pieces)
     checksum = reduce(lambda so_far, frame: crc32(frame, so_far), frames, 0)
     return b"".join([_HEADER.pack(_PACKED, checksum, len(plain)), *frames])
 

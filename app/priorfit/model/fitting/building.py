@@ -27,7 +27,7 @@ from priorfit.design.terms.monomial import Monomial
 from priorfit.model.fitting.caveats import explained, fit_caveats
 from priorfit.model.fitting.drafting import Draft
 from priorfit.model.fitting.uncertainty import Diagnosis, Uncertainty
-from priorfit.model.report import SUMMARIES, Caveat, Report, finite
+from priorfit.model.report import SUMMARIES, Caveat, Report, finite, listed_columns
 from priorfit.model.state import Model, NewLevel, Predictor
 
 ROUNDING = 1e-9  # a share of the estimates, within which recentring has moved none
@@ -56,6 +56,9 @@ def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[
         extras = extras | {"terms": terms}
     warnings = [*fit_caveats(draft, fit, posterior, spread), *warnings, *draft.batch.caveats]
     applied, kind = _applied(draft, fit, found, estimates), spread.kind if spread else None
+    if kind != "expectation_propagation" and not fit.problem.priors.has_l0:
+        end = max(layout.head, listed_columns(layout).max() + 1)
+        coefficients, applied = coefficients[:, :end].copy(), applied[:, :end].copy()
     report = Report(fit.rows.count, coefficients, applied, noise, metrics, kind, warnings, extras)
     unseen = _new_levels(draft, fit.solution, spread.widening if spread else None)
     predictor = Predictor(theta, None, unseen, noise, None, shape := fit.rows.family.shape)
