@@ -20,8 +20,8 @@ from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Fit, Goal, Position, Solution
 
 # The most that one coefficient's last step may move any row's predictor. The step is then taken,
-# which squares the error.
-TOLERANCE, COSTLY_TOLERANCE = 1e-7, 1e-4
+# which squares the error. In a large model's update that is far below the summary's own.
+TOLERANCE, COSTLY_TOLERANCE, UPDATE_TOLERANCE = 1e-7, 1e-4, 1e-3
 # How closely strengths are tuned, as a share of each: in the end, and at first.
 FINE, ROUGH = 1e-10, 1e-2
 # A step that moves no predictor further than this is one of the last.
@@ -45,7 +45,8 @@ def descend(
         start = replace(at, point=before.minimum.point) if before else at
         return Fit(solve(start, before, FINE), at)
     cost, basis = at.rows.curvature_cost, at.squares.basis
-    quick, tolerance = goal.quick, goal.leeway or (COSTLY_TOLERANCE if cost else TOLERANCE)
+    tolerance = UPDATE_TOLERANCE if problem.earlier else COSTLY_TOLERANCE if cost else TOLERANCE
+    quick, tolerance = goal.quick, goal.leeway or tolerance
     # The wider the table, the slower a carried curvature may converge and still be the cheaper way.
     slowest_rate = min(max(cost / 400, 0.3), 0.5)
     drifts, point = [np.inf], at.point

@@ -64,8 +64,10 @@ def settle(
 
 def _is_settled(here: Position, before: Solution, tolerance: float) -> bool:
     """Whether the scales that suited the last expansion suit this one."""
-    if here.rows.is_linear or tolerance < SETTLED or not before.problem.earlier:
-        return tolerance < SETTLED and not here.rows.is_linear
+    if here.rows.is_linear:
+        return False
+    if tolerance < SETTLED or not before.problem.earlier:
+        return tolerance < SETTLED
     # A batch moves a few of many levels far, and the scales answer to them all.
     then, now = before.minimum.squares.quadratic.gram, here.squares.quadratic.gram
     return bool(np.abs(now.diagonal / (then.diagonal + TINY) - 1).mean() < ENOUGH)
