@@ -20,7 +20,9 @@ from priorfit.errors import InvalidInput, bad_option
 from priorfit.limits import Limits
 from priorfit.tables.columns import Column, Floats, Numbers, Strings, Unusable
 from priorfit.tables.conventions import Conventions
+from priorfit.tables.dates import Times
 from priorfit.tables.interpretation import Interpretation
+from priorfit.tables.labels import Labels, recode
 from priorfit.tables.names import telling
 from priorfit.tables.table import UNNAMED_INDEX, Table, by_name, check_size, common_length, refusal
 
@@ -64,17 +66,45 @@ class ShortTable(Table):
 
     def _block(self, names: Sequence[str]) -> Floats | None:
         try:
-            cells = [*chain.from_iterable(map(self._sources.__getitem__, names))]
+            cells = [*chain.from_iterable(self._lists(names))]
             numbers = msgspec.convert(cells, _NUMBERS, strict=False)
             return np.array(numbers).reshape(len(names), self.rows).T
         except (KeyError, TypeError, ValueError):
             return None
+
+    def _lists(self, names: Sequence[str]) -> Iterable[Any]:
+        return map(self._sources.__getitem__, names)
 
     def _interpret(self, name: str) -> Interpretation:
         match self._sources.get(name):
             case [int() as cell] | [str() as cell] if sys.getsizeof(cell) < _SMALL_CELL_BYTES:
                 return _lone_cell(cell, self._open, name, self.conventions)
         return super()._interpret(name)
+
+
+class StackedRows(ShortTable):
+    """Tables of one row and the same names. None has a say in how another's cells are read."""
+
+    def __init__(self, rows: Sequence[ShortTable]) -> None:
+        super().__init__(len(rows), rows[0]._sources, column)
+        self._rows = rows
+
+    def read_as(self, conventions: Conventions) -> None:
+        self.conventions = conventions
+        for row in self._rows:
+            row.read_as(conventions)
+
+    def times(self, name: str) -> Times:
+        return Times(*np.concatenate([row.times(name)[:2] for row in self._rows], axis=1))
+
+    def labels(self, name: str) -> Labels:
+        return recode(["".join(row.labels(name)[0]) for row in self._rows], np.arange(self.rows))
+
+    def _numbers(self, name: str) -> Floats:
+        return np.concatenate([row._numbers(name) for row in self._rows])
+
+    def _lists(self, names: Sequence[str]) -> Iterable[Any]:
+        return [row._sources[name] for name in names for row in self._rows]
 
 
 @lru_cache(maxsize=2048, typed=True)

@@ -11,10 +11,12 @@ from priorfit.server.http.receiving import TABLE_BODIES, read_body, received
 from priorfit.server.http.routing import PlainRoute, header, media_type, query_pairs, state_of
 from priorfit.server.http.sending import negotiate, response_of
 from priorfit.server.routes import reference
+from priorfit.server.routes.batching import predict_among_others
 from priorfit.server.routes.models import model_of
 from priorfit.server.workers import jobs
 from priorfit.server.workers.formats import encode_json
 from priorfit.server.workers.messages import JSON, Upload
+from priorfit.tables.objects import ShortTable
 
 # Within these, the work takes about as long as handing it to a worker would.
 _QUICK_BODY_BYTES = 2**14
@@ -102,9 +104,13 @@ async def _from_small(request: Request, model: Model, upload: Upload) -> Respons
     kind, limits = negotiate(header(request, b"accept")), state_of(request).settings.limits
     table, options = jobs.read_question("predict", model, limits, upload)
     rows, is_plain = table.rows, not (options.draws or options.total or model.spec.deferred)
-    if kind == JSON and is_plain and (rows <= 1 or _is_quick(model, rows)):
-        return Response(encode_json(predict(model, table, options)), media_type=JSON)
-    return await _ask(request, "predict", model, upload)
+    if not (kind == JSON and is_plain and (rows <= 1 or _is_quick(model, rows))):
+        return await _ask(request, "predict", model, upload)
+    if rows == 1 and isinstance(table, ShortTable) and options.model_fields_set <= {"level"}:
+        reply = await predict_among_others(model, table, options)
+    else:
+        reply = predict(model, table, options)
+    return Response(encode_json(reply), media_type=JSON)
 
 
 def _is_quick(model: Model, rows: int) -> bool:
