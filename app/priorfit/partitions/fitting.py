@@ -35,7 +35,7 @@ from priorfit.model.fitting.drafting import Draft, Drafter, Proposal
 from priorfit.model.spec import StatedPriors
 from priorfit.model.state import Model
 from priorfit.partitions.digest import Digest, DigestTable, Plan
-from priorfit.partitions.sources import Part, Parts
+from priorfit.partitions.sources import TASK_PREFIX, Part, Parts
 from priorfit.schemas.fit import FitOptions
 from priorfit.tables.table import Table
 
@@ -70,6 +70,9 @@ def _lead(source: Parts, options: FitOptions) -> bytes:
         return parts
 
     with distributed.worker_client() as cluster:
+        # A worker that stole one of our tasks would fetch its persisted partition.
+        stealing = partial(import_module, "distributed.stealing")
+        cluster.run_on_scheduler(lambda: stealing().fast_tasks.add(TASK_PREFIX))
         return dump_model(_fit(source._replace(scheduler=cluster, progress=while_wanted), options))
 
 
@@ -126,7 +129,7 @@ class PartsDrafter(Drafter):
         family, level, theta = self._first_guesses(draft, few)
         if few.offset is None and family.link is not IDENTITY:  # being exact saves a pass
             level = family.level(np.array([outcome / typical.weight]), np.ones(1), None)
-        rows = Partitioned(family, passes, few, int(kept), level, theta, counted)
+        rows = Partitioned(family, passes, few, int(kept), level, theta, counted, np.inf)
         anticipate_sample(rows)
         if theta is not None:
             rows.anticipate(theta)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
-from itertools import starmap
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
+from uuid import uuid4
 
 import numpy as np
 import pyarrow as pa
@@ -27,6 +27,7 @@ from priorfit.tables.table import Table
 _TABLE = re.compile(r"([^._][^/]*/)*[^._][^/]*\.(csv|tsv|parquet|pq|arrow|ndjson)(\.gz)?", re.I)
 _KEY = re.compile(r"([^/=]+)=([^/]*)/")
 _NULL_KEY = "__HIVE_DEFAULT_PARTITION__"
+TASK_PREFIX = "priorfit"
 FAN_IN = 8  # sums that one task adds up
 PART_CELLS = 20_000_000  # a Parquet file with more is read by row groups
 
@@ -57,12 +58,27 @@ class Parts(NamedTuple):
         job = partial(_run, work, self.limits, self.reading)
         numbered = enumerate(self.progress(self.parts))
         if not self.uses_dask:
-            return sum_of(add, starmap(job, numbered))
-        delayed = import_module("dask").delayed
-        sums, adder = list(starmap(delayed(job), numbered)), delayed(partial(sum_of, add))
+            return sum_of(add, (job(number, part, part.content) for number, part in numbered))
+        from dask import base, optimization, task_spec, threaded  # an extra
+
+        graph, name = (
+            dict(getattr(self.parts[0].content, "dask", {})),
+            f"{TASK_PREFIX}-{uuid4().hex}",
+        )
+
+        def task(*call: Any) -> Any:
+            graph[key] = task_spec.Task(key := (name, len(graph)), *call)
+            return task_spec.TaskRef(key)
+
+        sums = []
+        for number, part in numbered:  # A partition is made within its task, so it never travels.
+            content = part.content if isinstance(part.content, Path) else graph[part.content.key]
+            sums.append(task(partial(job, number, part._replace(content=None)), content))
         while len(sums) > 1:
-            sums = [adder(sums[at : at + FAN_IN]) for at in range(0, len(sums), FAN_IN)]
-        return sums[0].compute(scheduler=self.scheduler)
+            runs = (sums[at : at + FAN_IN] for at in range(0, len(sums), FAN_IN))
+            sums = [task(partial(sum_of, add), task_spec.List(*run)) for run in runs]
+        compute, key = base.get_scheduler(scheduler=self.scheduler) or threaded.get, sums[0].key
+        return compute(optimization.cull(graph, key)[0], key)
 
 
 def parts_of(data: Any, limits: Limits) -> list[Part]:
@@ -110,11 +126,11 @@ def _runs(file: Path, most_cells: int) -> Iterator[tuple[range | None, int]]:
     yield range(first, metadata.num_row_groups) if first else None, before
 
 
-def _run(work: Work, limits: Limits, reading: Reading, number: int, part: Part) -> Any:
+def _run(work: Work, limits: Limits, reading: Reading, number: int, part: Part, data: Any) -> Any:
     try:
         with numerics():
             reading = reading._replace(row_groups=part.row_groups)
-            table = from_python(part.content, limits=limits, reading=reading)
+            table = from_python(data, limits=limits, reading=reading)
             for name, text in part.keys.items():
                 if name not in table.names:
                     cells = pa.DictionaryArray.from_arrays(np.zeros(table.rows, np.int32), [text])

@@ -74,6 +74,7 @@ class Partitioned(Rows):
     first_level: float
     first_fit: Floats | None
     known_count: float | None
+    spare: float  # how many rows may leave their parts, besides those that the model will hold
     changes: tuple[Work, ...] = ()
 
     null_tolerance = NEGLIGIBLE

@@ -5,7 +5,7 @@ way, against that of all rows. It allows for the residuals' kurtosis, as Koenker
 """
 
 import operator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -40,15 +40,16 @@ def unequal_spread(sandwich: Sandwich, table: TableRows, count: float, most: flo
 
     `count` takes in the rows that are not at hand.
     """
-    rows = _sample(table)
-    found, matrix = sandwich.residuals_of(rows), rows.matrix
-    others = max(count - matrix.rows, 0)
-    mean = (found.squares.sum() + others * sandwich.dispersion) / (matrix.rows + others)
-    squares = found.squares / mean
-    total, total_square, weighted, largest = _weighings(matrix, found.eta, squares)
-    sizes, ratios = total**2 / total_square, weighted / total
-    variance = max(squares @ squares * len(squares) / squares.sum() ** 2 - 1, 2)
-    if rows.is_linear:
+    found = _weighings_of_sample(sandwich, table)
+    (length, of_squares, squares, _), dense = found[:, 0], 2 * table.preview.matrix.coded
+    high, low = np.hsplit(found[:, 1 : 1 + dense], 2)
+    levels = found[:, 1 + dense :][:, found[0, 1 + dense :] >= FEWEST_IN_A_LEVEL]
+    total, total_square, weighted, largest = np.hstack([high, low, _pooled(high, low), levels])
+    others = max(count - length, 0)
+    mean = (squares + others * sandwich.dispersion) / (length + others)
+    sizes, ratios = total**2 / total_square, weighted / total / mean
+    variance = max(of_squares * length / squares**2 - 1, 2)
+    if table.is_linear:
         variance = np.minimum(variance, 2 + sizes / ROWS_PER_KURTOSIS)
     else:  # the squares are more skewed than their variance tells
         most /= 3
@@ -66,25 +67,31 @@ def unequal_spread(sandwich: Sandwich, table: TableRows, count: float, most: flo
     return float(ratios[clear][doubts[clear].argmin()]) if clear.any() else None
 
 
-def _weighings(matrix: Matrix, eta: Floats, squares: Floats) -> Floats:
-    """For each weighing: the weights' sum, sum of squares, product with `squares`, and largest.
+def _weighings(sandwich: Sandwich, rows: Observations, middle: Floats | None = None) -> Floats:
+    """For each weighing: the weights' sum, sum of squares, product with the squares, and largest.
 
-    Rows are weighed by their level, or their squared distance above, below or beside each mean.
+    Rows are weighed by their squared distance above, and below, the `middle` of each dense column
+    and of η, and by their level. First come their number, and two sums of the squares themselves.
     """
+    found, matrix = sandwich.residuals_of(rows), rows.matrix
+    squares, gaps = found.squares, np.vstack([matrix.dense.T, found.eta])
 
     def totals(gaps: Floats) -> Floats:
         weights = np.square(gaps, out=gaps)
         sums = weights.sum(1), np.vecdot(weights, weights), weights @ squares
         return np.array([*sums, weights.max(1)])
 
-    gaps = np.vstack([matrix.dense.T, eta])
-    gaps -= gaps.sum(axis=1, keepdims=True) / matrix.rows
+    gaps -= (gaps.sum(axis=1) / matrix.rows if middle is None else middle)[:, None]
     high, low = totals(np.maximum(gaps, 0)), totals(np.minimum(gaps, 0, out=gaps))
-    both = high + low
-    both[3] = np.maximum(high[3], low[3])
     counts = level_sums(matrix.codes, None, np.ones(len(squares)), matrix.size)
     levels = [counts, counts, level_sums(matrix.codes, None, squares, matrix.size), 0 * counts + 1]
-    return np.hstack([high, low, both, np.array(levels)[:, counts >= FEWEST_IN_A_LEVEL]])
+    return np.column_stack([[matrix.rows, squares @ squares, squares.sum(), 1], high, low, levels])
+
+
+def _pooled(some: Floats, others: Floats) -> Floats:
+    both = some + others
+    both[3] = np.maximum(some[3], others[3])
+    return both
 
 
 class Rarity(NamedTuple):
@@ -118,37 +125,53 @@ def anticipate_sample(table: Partitioned) -> None:
     _sample_of_parts(table, _level_counts(table.preview), now=False)
 
 
-def _sample(table: TableRows) -> Observations:
-    """Copies of rows from all over the table, and as many again of those that are rare."""
-    if isinstance(table, Partitioned):
-        return joined(_sample_of_parts(table, table.ask("levels", None, _level_counts)))
-    if table.frequency is None and table.count <= SAMPLE_ROWS:
-        return table
-    rare = Rarity.of(table.matrix, _level_counts(table)).among(table.matrix)
-    return _spaced(table, rare, list(map(_even_places, _sizes(table, rare))))
+def _weighings_of_sample(sandwich: Sandwich, table: TableRows) -> Any:
+    """Of copies of rows from all over the table, and as many again of those that are rare."""
+    if isinstance(table, Observations):
+        if table.frequency is not None or table.count > SAMPLE_ROWS:
+            rare = Rarity.of(table.matrix, _level_counts(table)).among(table.matrix)
+            table = _spaced(table, rare, list(map(_even_places, _sizes(table, rare))))
+        return _weighings(sandwich, table)
+    sampled, found = _sample_of_parts(table, table.ask("levels", None, _level_counts))
+    if isinstance(found, list):
+        return _weighings(sandwich, joined(found).under(table.family))
+    means, matrix = found / found[0], table.preview.matrix
+    middle = np.append(means[1 : matrix.coded] + matrix.origin, means @ [*sandwich.theta, 1])
+
+    def weighings(piece: Observations) -> Floats | None:
+        return _weighings(sandwich, some, middle) if (some := sampled(piece)).length else None
+
+    return table.total(weighings, _pooled)
 
 
-def _sample_of_parts(table: Partitioned, counts: Floats, now: bool = True) -> list[Observations]:
-    """The same rows as in memory. Each part must know how many rare ones come before it."""
-    rarity = Rarity.of((few := table.preview).matrix, counts)
-    if few.frequency is None and len(np.unique(rarity.among(few.matrix))) == 1:
-        return table.pieces_at(_even_places(table.length), now)
+def _sample_of_parts(table: Partitioned, counts: Floats, now: bool = True) -> Any:
+    """What takes the same rows as in memory; and those rows if they may travel, or else their sums.
+
+    Each part must know how many rare ones come before it.
+    """
+    rarity, length = Rarity.of((few := table.preview).matrix, counts), table.length
+    about, sizes = np.array(rarity.levels).tobytes(), None
 
     def sized(piece: Observations) -> dict[int, list[int]]:
         return {piece.start: _sizes(piece, rarity.among(piece.matrix))}
 
-    if not (
-        sizes := table.ask("rare", np.array(rarity.levels).tobytes(), sized, operator.or_, now)
-    ):
-        return []
-    ends = np.cumsum(list(sizes.values()), axis=0)
-    before = dict(zip(sizes, ends - list(sizes.values()), strict=True))
+    def sampled(piece: Observations) -> Observations:
+        if not sizes:
+            return piece.pieces_at(_even_places(length))[0]
+        each = np.array(list(sizes.values()))
+        before, totals = each[: list(sizes).index(piece.start)].sum(axis=0), each.sum(axis=0)
+        places = map(operator.sub, map(_even_places, totals), before)
+        return _spaced(piece, rarity.among(piece.matrix), list(places))
 
-    def spaced(piece: Observations) -> list[Observations]:
-        places = map(operator.sub, map(_even_places, ends[-1]), before[piece.start])
-        return [_spaced(piece, rarity.among(piece.matrix), list(places))]
+    def sums(piece: Observations) -> Floats:
+        ones = np.ones((some := sampled(piece)).length)
+        return np.append(some.matrix.sums(ones), 0 if some.offset is None else some.offset.sum())
 
-    return list(table.total(spaced))
+    is_even = few.frequency is None and len(np.unique(rarity.among(few.matrix))) == 1
+    if not (is_even or (sizes := table.ask("rare", about, sized, operator.or_, now))):
+        return None
+    work = sums if table.spare < 2 * SAMPLE_ROWS else lambda piece: [sampled(piece)]
+    return sampled, table.ask("sample", sizes and about, work, now=now)
 
 
 def _level_counts(rows: Observations) -> Floats:
