@@ -44,7 +44,7 @@ class Batch:
         frequency = self.inputs.copies
         each = self.weights if frequency is None else self.weights / frequency
         lines = outcomes, family.anchor(outcomes, each), self.weights, offset, frequency
-        return Observations(family, matrix, *lines, self.inputs.labels)
+        return Observations(family, matrix, *lines, self.inputs)
 
 
 @dataclass(frozen=True)

@@ -59,16 +59,14 @@ class Parts(NamedTuple):
         numbered = enumerate(self.progress(self.parts))
         if not self.uses_dask:
             return sum_of(add, (job(number, part, part.content) for number, part in numbered))
-        from dask import base, optimization, task_spec, threaded  # an extra
-
-        graph, name = (
-            dict(getattr(self.parts[0].content, "dask", {})),
-            f"{TASK_PREFIX}-{uuid4().hex}",
-        )
+        dask, spec = import_module("dask"), import_module("dask.task_spec")
+        graph = dict(getattr(self.parts[0].content, "dask", {}))
+        name = f"{TASK_PREFIX}-{uuid4().hex}"
 
         def task(*call: Any) -> Any:
-            graph[key] = task_spec.Task(key := (name, len(graph)), *call)
-            return task_spec.TaskRef(key)
+            key = name, len(graph)
+            graph[key] = spec.Task(key, *call)
+            return spec.TaskRef(key)
 
         sums = []
         for number, part in numbered:  # A partition is made within its task, so it never travels.
@@ -76,9 +74,9 @@ class Parts(NamedTuple):
             sums.append(task(partial(job, number, part._replace(content=None)), content))
         while len(sums) > 1:
             runs = (sums[at : at + FAN_IN] for at in range(0, len(sums), FAN_IN))
-            sums = [task(partial(sum_of, add), task_spec.List(*run)) for run in runs]
-        compute, key = base.get_scheduler(scheduler=self.scheduler) or threaded.get, sums[0].key
-        return compute(optimization.cull(graph, key)[0], key)
+            sums = [task(partial(sum_of, add), spec.List(*run)) for run in runs]
+        compute = dask.base.get_scheduler(scheduler=self.scheduler) or dask.threaded.get
+        return compute(dask.optimization.cull(graph, sums[0].key)[0], sums[0].key)
 
 
 def parts_of(data: Any, limits: Limits) -> list[Part]:

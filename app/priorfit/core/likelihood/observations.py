@@ -1,8 +1,8 @@
 """Rows that are in memory."""
 
 import operator
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ class Observations(Rows):
     weights: Floats  # zero for rows that are held out
     offset: Floats | None = None
     frequency: Floats | None = None  # how many rows each stands for; it is in the weights
-    labels: Mapping[str, Any] = field(default_factory=dict)  # by column: its levels, and codes
+    inputs: Any = None  # the table's columns that they were made from, until some are taken
     start: int = 0  # the first row's number in a table of several pieces
 
     @cached_property

@@ -4,6 +4,7 @@ A slight departure only moves the mean, by Laplace's method (Tierney and Kadane 
 calls for draws from the exact density.
 """
 
+import operator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.families import Family
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.observations import Observations
+from priorfit.core.likelihood.partitioned import Partitioned
 from priorfit.core.likelihood.rows import Combined, Rows, Summary
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.levels import inverse_roots
@@ -24,7 +26,7 @@ from priorfit.core.posterior.propagation import Approximation
 from priorfit.core.solve.solution import Fit, Solution
 
 MOST_COEFFICIENTS, MOST_ROWS, ROW_DIRECTIONS, TESTED_DIRECTIONS = 100, 600, 96, 5
-MOST_GATHERED = 10 * MOST_ROWS  # from all parts of a table, before those are chosen
+FEWEST_ROWS = 100  # in a sample that is to stand for more
 ROWS_PER_DIMENSION = 3  # whose quantiles the kept draws match
 SMALL_TABLE = 5000  # its rows cost less to look at than to rule out
 # A row whose η has a smaller sd is as good as quadratic: a count of 25 has this one.
@@ -99,7 +101,7 @@ def beyond_quadratic(fit: Fit, found: Approximation, df: float) -> Floats | None
 
 
 def _skewed_rows(fit: Fit, found: Approximation) -> SkewedRows | None:
-    """If they are many, a priority sample of them that favours those that depart the most."""
+    """If they are many, a sample of them that favours those that depart the most."""
     squares, noise, problem, theta = found.squares, found.noise, fit.problem, fit.theta
     root, family = squares.basis.apply(found.covariance.root()), fit.rows.family
     if fit.rows.count > SMALL_TABLE:
@@ -110,6 +112,7 @@ def _skewed_rows(fit: Fit, found: Approximation) -> SkewedRows | None:
             return None
     axes = squares.basis.apply(np.eye(len(theta))[:, found.free])
     mix = root @ scrambled(np.arange(root.shape[1]))
+    reaches = np.sqrt(found.covariance.variances()[found.free]) * (found.free > 0)
 
     def skewed_lines(rows: Observations) -> list[Floats]:
         loadings = (chunk.times(root) for _, chunk in rows.matrix.chunks())
@@ -123,31 +126,36 @@ def _skewed_rows(fit: Fit, found: Approximation) -> SkewedRows | None:
         skewed = SkewedRows(family, part.matrix.times(axes), *lines)
         departures = skewed.departures(np.outer([2, -2], skewed.sds))
         sizes = np.sqrt(np.abs(departures).sum(axis=0)) + ROOT_TINY
-        priorities = sizes / (1 - scrambled(rows.start + wide))
-        return _by_priority([skewed.columns, *lines, sizes, priorities])
+        weights = np.minimum(skewed.weights, MOST_LEVERAGE / (skewed.at_mode[3] * skewed.sds**2))
+        return [skewed.columns, *lines[:-1], weights, sizes]
 
-    *lines, sizes, priorities = fit.rows.total(skewed_lines, _by_priority)
-    skewed = SkewedRows(family, *lines)
-    weights = np.minimum(skewed.weights, MOST_LEVERAGE / (skewed.at_mode[3] * skewed.sds**2))
-    if len(weights) > MOST_GATHERED:  # The last only sets the bar.
-        factors = np.maximum(priorities.min() / sizes, 1) * (priorities > priorities.min())
-        weights, sizes = weights * factors, sizes * factors
-    if len(weights) <= MOST_ROWS:
-        return replace(skewed, weights=weights) if len(weights) else None
-    # A systematic sample, by η within the column that moves a row most, is fair to each level.
-    moves = np.abs(skewed.columns) * np.sqrt(found.covariance.variances()[found.free])
-    order = np.lexsort([skewed.eta, (moves * (found.free > 0)).argmax(axis=1)])
-    chances = np.minimum(MOST_ROWS * sizes / sizes.sum(), 1)
-    kept = order[np.diff(chances[order].cumsum().round(), prepend=0) > 0]
-    lines[-1] = weights / (chances + TINY)
-    return SkewedRows(family, *(line[kept] for line in lines))
+    def sampled(lines: list[Floats], rate: float, before: float = 0.0) -> list[Floats]:
+        """Systematic, by η within the column that moves a row most, so it is fair to each level."""
+        columns, eta, *_, weights, sizes = lines
+        order = np.lexsort([eta, (np.abs(columns) * reaches).argmax(axis=1)])
+        chances = np.minimum(rate * sizes, 1)
+        kept = order[np.diff(np.floor(np.append(before + 0.5, chances[order]).cumsum())) > 0]
+        return [line[kept] for line in (*lines[:-2], weights / (chances + TINY))]
+
+    def measured(piece: Observations) -> dict[int, tuple[int, float]]:
+        return {piece.start: (len(sizes := skewed_lines(piece)[-1]), sizes.sum())}
+
+    if isinstance(rows := fit.rows, Partitioned):  # Only the sample leaves its parts.
+        most, each = min(MOST_ROWS, rows.spare), rows.total(measured, operator.or_)
+        counts, sums = np.transpose(list(each.values()))
+        if not counts.any() or most < min(counts.sum(), FEWEST_ROWS):
+            return None
+        rate = most / sums.sum() if counts.sum() > most else 1 / ROOT_TINY
+        before = dict(zip(each, most * (sums.cumsum() - sums) / sums.sum(), strict=True))
+        lines = rows.total(lambda p: sampled(skewed_lines(p), rate, before[p.start]), _stacked)
+    else:
+        *lines, sizes = whole = rows.total(skewed_lines, _stacked)
+        lines = sampled(whole, MOST_ROWS / sizes.sum()) if len(sizes) > MOST_ROWS else lines
+    return SkewedRows(family, *lines) if len(lines[0]) else None
 
 
-def _by_priority(*parts: list[Floats]) -> list[Floats]:
-    """Of some rows in lines, those that have the most in the last line, in their own order."""
-    lines = list(map(np.concatenate, zip(*parts, strict=True)))
-    best = np.sort(np.argsort(lines[-1])[-MOST_GATHERED - 1 :])
-    return [line[best] for line in lines]
+def _stacked(*parts: list[Floats]) -> list[Floats]:
+    return list(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _draws(skewed: SkewedRows, found: Approximation, noise: float, directions: Floats) -> Floats:

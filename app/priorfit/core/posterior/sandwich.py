@@ -173,7 +173,7 @@ class Sandwich:
         excess = copies @ (found.squares / self.dispersion - 1) ** 2
         weights, kept = found.curvatures / self.noise, 1 - found.leverage
         if cluster is not None:
-            labels, codes = rows.labels[cluster]
+            labels, codes = rows.inputs.labels[cluster]
             adder = adding(copies * weights, codes)
             own = sum(adder[:, some] @ matrix.take(some).times(directions) ** 2 for some in parts)
             head = sparse.csr_array(np.column_stack([np.bincount(codes, copies), own]))

@@ -11,7 +11,7 @@ from priorfit.core.arrays import Indices, scrambled
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.partitioned import TableRows
 
-SMALL_TABLE = 10_000  # rows; it is always in memory
+SMALL_TABLE = 10_000  # rows
 
 Rule = Callable[[Observations], Indices]  # a number for each row of a piece
 
@@ -34,10 +34,14 @@ class Folds(NamedTuple):
 
 def shuffled(rows: TableRows, count: int, seed: int, stratified: bool) -> Folds:
     """Deal the rows at random; if `stratified`, so that each fold gets its share of each class."""
-    if isinstance(rows, Observations) and rows.length <= SMALL_TABLE:
-        order = np.random.default_rng(seed).permutation(rows.length)
-        order = order[np.argsort(stratified & (rows.target[order] > 0.5), kind="stable")]
-        return Folds(count, lambda _: order.argsort() % count)
+    if rows.length <= SMALL_TABLE:
+        classes = rows.total(lambda p: {p.start: stratified & (p.target > 0.5)}, operator.or_)
+        if len(successes := np.concatenate([*classes.values()])) <= SMALL_TABLE:  # with any repeats
+            order = np.random.default_rng(seed).permutation(len(successes))
+            dealt = order[np.argsort(successes[order], kind="stable")].argsort() % count
+            each = np.split(dealt, np.cumsum([*map(len, classes.values())]))
+            own = dict(zip(classes, each, strict=False))
+            return Folds(count, lambda piece: own[piece.start])
     places, salt = _places(rows, stratified), np.random.default_rng(seed).integers(2**62)
 
     def rule(piece: Observations) -> Indices:  # Each round of dealing starts at a random fold.

@@ -151,18 +151,26 @@ class Smooth(Term):
     def carried_in_cell(self, earlier: Self) -> Indices:
         return self.splines.numbers_of(earlier.splines)
 
-    def leaves_a_pattern(self, inputs: Inputs, scores: Floats, informations: Floats) -> bool:
-        """A score test for steps along the curve that are several times finer than its pieces.
+    def places(self, inputs: Inputs) -> Floats:
+        """Along its curves, laid end to end."""
+        places: Floats = self.splines.places(*self.numbers(inputs))
+        if not self.categories:
+            return places
+        cells, codes = inputs.cells(self.categories)
+        return np.asarray(places + 2.0 * np.array(self.cells.find(cells))[codes])
 
-        A step's variance is the larger of the model's and the sandwich's, so that neither uneven
-        noise nor rare events raise a false alarm.
-        """
-        places, steps = self.splines.places(*self.numbers(inputs)), FINER * self.size
-        if self.categories:
-            places = places + 2.0 * inputs.category(*self.categories).codes
-        steps = min(steps, inputs.rows // FEWEST_IN_A_STEP)
-        step = np.sort(places).searchsorted(places) * steps // inputs.rows
-        sums, squares, expected = map(partial(np.bincount, step), (scores, scores**2, informations))
-        variances = np.maximum(squares, expected * squares.sum() / expected.sum()) + TINY
-        statistic = np.sum(sums**2 / variances)
-        return bool(special.chdtrc(np.count_nonzero(expected), statistic) < FALSE_ALARM)
+    def fine_steps(self, inputs: Inputs) -> Floats:
+        """The `places` that cut these rows evenly, several times finer than its pieces do."""
+        steps = min(FINER * self.size, inputs.rows // FEWEST_IN_A_STEP)
+        return np.sort(self.places(inputs))[(np.arange(1, steps) * inputs.rows - 1) // steps]
+
+
+def leaves_a_pattern(sums: Floats, squares: Floats, expected: Floats) -> bool:
+    """A score test for steps, from each one's scores, their squares and their information.
+
+    A step's variance is the larger of the model's and the sandwich's, so that neither uneven
+    noise nor rare events raise a false alarm.
+    """
+    variances = np.maximum(squares, expected * squares.sum() / expected.sum()) + TINY
+    statistic = np.sum(sums**2 / variances)
+    return bool(special.chdtrc(np.count_nonzero(expected), statistic) < FALSE_ALARM)

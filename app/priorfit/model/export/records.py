@@ -128,7 +128,7 @@ def _held(record: schema.HeldRecord, model: Model) -> HeldRows:
         raise ValueError
     if record.seen < count or ("offset" in record.lines) != bool(layout.offsets):
         raise ValueError
-    rows = Observations(model.family, matrix, labels={}, start=0, **record.lines)
+    rows = Observations(model.family, matrix, inputs=None, start=0, **record.lines)
     return HeldRows(rows, record.fades, record.priorities, record.seen)
 
 

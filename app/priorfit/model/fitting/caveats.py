@@ -5,12 +5,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from priorfit.core.arrays import Floats
+from priorfit.core.arrays import Floats, Mask
 from priorfit.core.failures import NoAnswer, Separated, Unidentified
+from priorfit.core.likelihood.observations import Observations
 from priorfit.core.solve.solution import Fit
 from priorfit.core.tuning.pooling import confounding
 from priorfit.design.layout import Layout
-from priorfit.design.terms.smooth import Smooth
+from priorfit.design.terms.smooth import Smooth, leaves_a_pattern
 from priorfit.errors import MAX_FAULTS, Fault, InvalidInput
 from priorfit.model.fitting.drafting import Draft
 from priorfit.model.fitting.uncertainty import EXACT, Uncertainty, batch_rows
@@ -135,22 +136,43 @@ def _groups(layout: Layout, fit: Fit) -> Iterator[Caveat]:
 
 
 def _small_smooths(draft: Draft, fit: Fit) -> Iterator[Caveat]:
-    batch = draft.batch
     smooths = [term for term in draft.design.layout.terms if isinstance(term, Smooth)]
     if not smooths or fit.solution.minimum.deviance <= NEARLY_EXACT * fit.null.value:
         return
-    kept = np.random.default_rng(0).random(batch.inputs.rows) * batch.inputs.rows < MOST_RESIDUALS
-    rows = batch_rows(fit).preview.take(np.flatnonzero(kept)).under(fit.rows.family)
-    inputs = batch.inputs.take(kept)
-    _, scores, _, informations = rows.derivatives(rows.predictor(fit.theta))
-    for term in smooths:
-        if term.leaves_a_pattern(inputs, rows.weights * scores, rows.weights * informations):
+    rows, inputs = batch_rows(fit).under(fit.rows.family), draft.batch.inputs
+    inputs, theta, length = (
+        inputs.take(_sampled(0, inputs.rows, inputs.rows)),
+        fit.theta,
+        rows.length,
+    )
+    cuts = [term.fine_steps(inputs) for term in smooths]
+
+    def by_step(piece: Observations) -> Floats | None:
+        if not (kept := _sampled(piece.start, piece.length, length)).any():
+            return None
+        own, piece = piece.inputs.take(kept), piece.take(np.flatnonzero(kept))
+        _, slopes, _, informations = piece.derivatives(piece.predictor(theta))
+        lines = (scores := piece.weights * slopes), scores**2, piece.weights * informations
+        steps = (ends.searchsorted(t.places(own)) for t, ends in zip(smooths, cuts, strict=True))
+        most = 1 + max(map(len, cuts))
+        return np.array([[np.bincount(step, line, most) for line in lines] for step in steps])
+
+    for term, sums in zip(smooths, rows.total(by_step), strict=True):
+        if leaves_a_pattern(*sums):
             yield caveat(
                 "smooth_too_small",
                 f"The residuals of {excerpt(term.spellings[0])} still follow its variable, so its "
                 f"band is too narrow. Try k={2 * term.asked}"
                 + (", or no shape." if term.direction else ", or the log of a skewed variable."),
             )
+
+
+def _sampled(start: int, count: int, among: int) -> Mask:
+    """Which of some consecutive rows of a table are in its sample."""
+    return (
+        np.random.Generator(np.random.PCG64(0).advance(start)).random(count) * among
+        < MOST_RESIDUALS
+    )
 
 
 def _conflicts(layout: Layout, values: Floats) -> Iterator[Caveat]:

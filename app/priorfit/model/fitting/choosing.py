@@ -1,5 +1,6 @@
 """Choosing by held-out loss: a strength, a polynomial's degree, and one of several candidates."""
 
+import operator
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
 from typing import Any
@@ -102,9 +103,8 @@ class Chooser:
         for _ in range(2):
             with suppress(NoAnswer):
                 pilot = replace(_pilot(draft) if problem.priors.searching else problem, rows=rows)
-                few, theta = rows.preview, estimate(pilot, Goal(leeway=PATH_LEEWAY)).theta
-                lines = few.target, few.predictor(theta), few.weights, few.copies
-                rows = rows.under(rows.family.chosen(*lines))
+                theta = estimate(pilot, Goal(leeway=PATH_LEEWAY)).theta
+                rows = rows.under(rows.family.chosen(rows, theta))
         self.drafter.family = rows.family
         return replace(draft, problem=replace(problem, rows=rows))
 
@@ -172,7 +172,7 @@ class Chooser:
     def _deal(self, table: TableRows) -> folds.Folds:
         cv, rows = self.cv, table.total(lambda piece: piece.length)
         if self.drafter.fold_column is not None:
-            return self._labelled_folds(self.drafter.fold_column)
+            return self._labelled_folds(table, self.drafter.fold_column)
         stated = "folds" in cv.model_fields_set and isinstance(cv.folds, int)
         count = int(cv.folds) if stated else max(min(5, rows - cv.ordered), 2)
         if rows < count + cv.ordered:
@@ -192,19 +192,23 @@ class Chooser:
             return folds.in_order(table, count, rows - count * size, size)
         return folds.shuffled(table, count, cv.seed, self.drafter.family.link is LOGIT)
 
-    def _labelled_folds(self, column: str) -> folds.Folds:
-        levels, codes = self.drafter.batch.inputs.labels[column]
+    def _labelled_folds(self, table: TableRows, column: str) -> folds.Folds:
+        levels = self.drafter.batch.inputs.labels[column].levels
         if len(levels) < 2:
             detail = "The column of fold labels holds one label. Give it two or more."
             raise bad_option("too_few_rows", "/cv/folds", detail)
+
+        def appearing(piece: Observations) -> dict[str, None]:
+            own, places = piece.inputs.labels[column]
+            return {own[at]: None for at in np.unique(places, return_index=True)[1].argsort()}
+
         # Numbers have an order of their own; other labels go by where they first appear.
-        ranks = np.arange(len(levels))
         if self.cv.ordered and not all(map(is_number, levels)):
-            ranks = np.unique(codes, return_index=True)[1].argsort().argsort()
-        fold_of = dict(zip(levels, ranks - self.cv.ordered, strict=True))
+            levels = tuple(table.total(appearing, operator.or_))
+        fold_of = {level: rank - self.cv.ordered for rank, level in enumerate(levels)}
 
         def rule(piece: Observations) -> Any:
-            own, places = piece.labels[column]
+            own, places = piece.inputs.labels[column]
             return np.array([fold_of[level] for level in own])[places]
 
         return folds.Folds(len(levels) - self.cv.ordered, rule, self.cv.ordered)

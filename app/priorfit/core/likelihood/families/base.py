@@ -19,6 +19,7 @@ from priorfit.core.linalg.quadratic import Quadratic
 
 if TYPE_CHECKING:
     from priorfit.core.likelihood.observations import Observations
+    from priorfit.core.likelihood.partitioned import TableRows
     from priorfit.core.likelihood.rows import Rows
 
 SHAPE_TOLERANCE = 1e-11
@@ -98,7 +99,7 @@ class Family(ABC):
         """At a point whose penalised coefficients amount to `shrunk` parameters."""
         return falling_root(rows.shape_score(at.point), self.shape, *self.log_shapes[[0, -1]])
 
-    def chosen(self, target: Floats, eta: Floats, weights: Floats, frequency: Floats) -> Self:
+    def chosen(self, rows: "TableRows", theta: Floats) -> Self:
         raise NotImplementedError
 
     def shape_score(self, rows: "Observations", eta: Floats) -> ShapeScore:

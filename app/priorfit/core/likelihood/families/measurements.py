@@ -1,13 +1,15 @@
 """The families of measurements: any real number, and amounts that cannot be negative."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from numpy.polynomial.chebyshev import Chebyshev, chebpts1
 from numpy.random import Generator
 from scipy import special
 
-from priorfit.core.arrays import TINY, Floats, Mask
+from priorfit.core.arrays import TINY, Floats, Mask, scrambled
 from priorfit.core.kernels.elementary import exp, expm1, log1p
 from priorfit.core.likelihood.families.base import Curve, Family, ShapeScore, falling_root
 from priorfit.core.likelihood.links import IDENTITY, LARGEST_ETA
@@ -16,6 +18,7 @@ from priorfit.core.linalg.quadratic import Quadratic
 
 if TYPE_CHECKING:
     from priorfit.core.likelihood.observations import Observations
+    from priorfit.core.likelihood.partitioned import TableRows
     from priorfit.core.likelihood.rows import Rows
 
 # An outlier's curvature is negative. It keeps this share of its weight, so that each step descends.
@@ -24,6 +27,7 @@ LEAST_CURVATURE = 0.02
 LEAST_SCALE, LEAST_UNIT = 1e-13, 1e-6
 NO_NOISE = 1e-30  # stands for the φ of an exact fit
 POWERS, POWER_TOLERANCE = (1.01, 1.99), 1e-4
+POWER_NODES = 1.5 + 0.49 * chebpts1(20)
 # The series is summed at this spacing in the log of its largest term's place, with these terms.
 SERIES_SPACING, TERMS = 0.05, np.arange(25)
 
@@ -184,28 +188,43 @@ class Tweedie(Family):
         deviance = 2 * ((observed - saturated) / falling + (expected - saturated) / rising)
         return deviance, observed - expected, falling * observed + rising * expected, expected
 
-    def chosen(self, target: Floats, eta: Floats, weights: Floats, frequency: Floats) -> Self:
+    def chosen(self, rows: "TableRows", theta: Floats) -> Self:
         """The power and φ that are likeliest together (Dunn and Smyth 2005)."""
         from scipy.optimize import minimize  # slow to import, and predicting does not need it
 
-        unit, some = weights @ target / weights.sum(), target > 0
-        target, eta = target / unit, eta - np.log(unit)
-        anchor, count = self.anchor(target), frequency.sum()
-        logs, log_weights = anchor[some], np.log(weights / frequency)[some]
+        work = partial(self._sums, theta, rows.preview is not rows)
+        sums, logs, copies = rows.total(work, _added)
+        unit, count = sums[0] / sums[1], rows.count
+        # But for a pole at 2 the deviance is smooth in the power, so a few values tell all.
+        values = (2 - POWER_NODES) * sums[2:] / unit ** (2 - POWER_NODES) / count
+        tamed = Chebyshev.fit(POWER_NODES, values, len(values) - 1)
 
         def loss(trial: Floats) -> float:
-            power, log_noise = trial
-            deviance = weights @ self.derivatives(target, anchor, eta, power)[0]
-            peaks = (2 - power) * logs + log_weights - log_noise - np.log(2 - power)
-            series = frequency[some] @ _log_series(peaks, power)
-            return float((deviance / 2 / np.exp(log_noise) - series) / count)
+            power, log_noise = trial[0], trial[1] + np.log(2 - trial[0])
+            peaks = (2 - power) * (logs.real - np.log(unit)) + logs.imag - log_noise
+            series = copies @ _log_series(peaks, power)
+            return float(tamed(power) / 2 / np.exp(log_noise) - series / count)
 
-        first = np.log(weights @ self.deviance(target, anchor, eta) / count + 1e-12)
+        first = np.log(abs(tamed(self.shape)) / (2 - self.shape) + 1e-12)
         simplex = np.array([1.5, first]) + np.array([[0, 0], [0.1, 0], [0, 0.3]])
         options: Any = {"initial_simplex": simplex, "xatol": POWER_TOLERANCE}
         bounds = POWERS, (first - 10, first + 10)
         found = minimize(loss, simplex[0], method="Nelder-Mead", bounds=bounds, options=options)
         return replace(self, shape=round(float(found.x[0]), 3))
+
+    def _sums(self, theta: Floats, binned: bool, rows: "Observations") -> list[Any]:
+        """Also a tally of log amount + i log weight. In bins, that gives no row away."""
+        target, weights, eta = rows.target, rows.weights, rows.predictor(theta)
+        deviances = [
+            weights @ self.derivatives(target, rows.anchor, eta, p)[0] for p in POWER_NODES
+        ]
+        some = np.flatnonzero(target > 0)
+        logs = rows.anchor[some] + 1j * np.log((weights / rows.copies)[some])
+        if binned:  # rounded at random, which leaves no bias
+            dither = (1 + 1j) * (scrambled(rows.start + some) - 0.5)
+            logs = SERIES_SPACING * np.round(logs / SERIES_SPACING + dither)
+        sums = np.array([weights @ target, weights.sum(), *deviances])
+        return _added([sums, logs, rows.copies[some]])
 
     def informative_share(self, null: Quadratic) -> float:
         """Those above zero."""
@@ -231,6 +250,12 @@ class Tweedie(Family):
 
     def describe(self, noise: float | None) -> dict[str, float | None]:
         return {"dispersion": noise, "power": self.shape}
+
+
+def _added(*parts: list[Any]) -> list[Any]:
+    sums, logs, copies = zip(*parts, strict=True)
+    distinct, places = np.unique(np.concatenate(logs), return_inverse=True)
+    return [sum(sums), distinct, np.bincount(places, np.concatenate(copies))]
 
 
 def _log_series(peaks: Floats, power: float) -> Floats:
