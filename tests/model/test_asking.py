@@ -271,3 +271,15 @@ def test_a_total_over_many_small_groups_is_centred_on_the_events_seen():
 def test_draws_of_a_monotone_curve_are_monotone():
     model = priorfit.fit(sample().assign(z=range(120)), formula="y ~ s(z, shape=increasing)")
     assert np.diff(model.predict({"z": range(120)}, draws=200)["draws"], axis=0).min() > -1e-6
+
+
+@pytest.mark.parametrize(("left", "family"), [("log(y)", "gaussian"), ("y", "gamma")])
+def test_a_total_over_many_small_groups_of_amounts_holds_the_true_one(left, family):
+    rng = np.random.default_rng(0)
+    g = rng.integers(1500, size=4500)
+    means = np.exp(rng.normal(0.5, 0.6, 1500))[g]
+    noise = rng.gamma(2, 0.5, 4500) if family == "gamma" else rng.lognormal(-0.32, 0.8, 4500)
+    model = priorfit.fit({"g": g, "y": means * noise}, formula=f"{left} ~ (1 | g)", family=family)
+    total = model.predict({"g": g}, total=True, draws=300)
+    assert total["prediction"] < total["mean_lower"] < means.sum() < total["mean_upper"]
+    assert total["expected"] == pytest.approx(total["draws"].mean(), rel=0.01)

@@ -45,13 +45,15 @@ def totals(
     [new] = new_effects(model, [placed])
     center, variance, slopes = _with_new_levels(link, eta, new, groups, sizes)
     variance += _variances(posterior.covariance, placed.matrix, adding(slopes, groups, count))
-    if link is not IDENTITY and (peaks != eta).any():
-        # Jensen's gap is real only as far as the posterior's mean was moved to allow for it.
-        # Beside a Gaussian at the mode, the skew that was left out would have cancelled it.
+    # Under flat priors the sum at the mode is the unbiased one. Shrunk levels need Jensen's gap.
+    if link is not IDENTITY and (any(predictor.new_levels) or (peaks != eta).any()):
         averaged = add(expectation(link.mean, eta, np.sqrt(placed.eta[2]))) / sizes
         gap = link.eta(averaged) - link.eta(expectation(link.mean, center, np.sqrt(variance)))
-        moved = link.eta(prediction / sizes) - link.eta(add(link.mean(eta)) / sizes)
-        center = center + gap.clip(np.minimum(moved, 0), np.maximum(moved, 0))
+        if family.canonical and not logged:
+            # Here the skew cancels the gap, which is real only as far as the mean allows for that.
+            moved = link.eta(prediction / sizes) - link.eta(add(link.mean(eta)) / sizes)
+            gap = gap.clip(np.minimum(moved, 0), np.maximum(moved, 0))
+        center = center + gap
     if logged and predictor.df:
         variance += noise**2 / (2 * predictor.df)  # the doubt in the noise's share of a mean
     curve = Curve(center, np.sqrt(variance), interval_width(predictor.df, tail), tail)
@@ -75,7 +77,7 @@ def totals(
         if not family.has_scale and weights is None:
             found[:2] = found[:2].round()
     columns = {"prediction": prediction, **dict(zip(INTERVALS, found, strict=True))}
-    if new.nnz and link is not IDENTITY:
+    if link is not IDENTITY and (new.nnz or (prediction < found[2]).any()):
         columns["expected"] = sizes * expectation(link.mean, center, curve.sd)
     return columns if predictor.noise is not None else columns | dict.fromkeys(INTERVALS[:2])
 
