@@ -87,6 +87,11 @@ class Rows(ABC):
         """A θ that suited some of these rows."""
         return None
 
+    @property
+    def leaves(self) -> tuple["Rows", ...]:
+        """The parts that are not themselves sums."""
+        return (self,)
+
     def ask(
         self, topic: Hashable, about: Any, work: Work, add: Add = operator.add, now: bool = True
     ) -> Any:
@@ -230,6 +235,10 @@ class Combined(Rows):
     @property
     def earlier_fit(self) -> Floats | None:
         return self.parts[0].earlier_fit
+
+    @property
+    def leaves(self) -> tuple[Rows, ...]:
+        return tuple(leaf for part in self.parts for leaf in part.leaves)
 
     def total(self, work: Work, add: Add = operator.add) -> Any:
         return sum_of(add, (part.total(work, add) for part in self.parts))

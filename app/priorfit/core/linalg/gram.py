@@ -173,6 +173,15 @@ class StoredGram:
         links = None if self.links is None else weight * self.links
         return StoredGram(weight * self.panel, weight * self.tail, links, self.middle)
 
+    def stretched(self, factors: Floats) -> "StoredGram":
+        """With each column of Z times its factor."""
+        head, links, last = self.panel.shape[1], self.links, factors[self._tail_start :]
+        if links is not None:
+            links = sparse.csr_array(links * factors[head:] * factors[head:, None])
+        last = last.reshape(-1, 1, self.tail.shape[1])
+        panel = self.panel * np.outer(factors, factors[:head])
+        return StoredGram(panel, self.tail * last * last.mT, links, self.middle)
+
     def stiffened(self) -> "StoredGram":
         """With a diagonal just large enough to make it invertible."""
         panel, links = self.panel.copy(), self.links
