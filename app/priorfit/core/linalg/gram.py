@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from priorfit.core.arrays import Floats, Indices
+from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.kernels.compiled import Lines, Out, Places, kernel
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.threads import in_parallel, spans
@@ -174,12 +174,14 @@ class StoredGram:
         return StoredGram(weight * self.panel, weight * self.tail, links, self.middle)
 
     def stretched(self, factors: Floats) -> "StoredGram":
-        """With each column of Z times its factor."""
+        """With some levels' columns of Z, and the panel's means in those levels, times factors."""
         head, links, last = self.panel.shape[1], self.links, factors[self._tail_start :]
         if links is not None:
             links = sparse.csr_array(links * factors[head:] * factors[head:, None])
         last = last.reshape(-1, 1, self.tail.shape[1])
-        panel = self.panel * np.outer(factors, factors[:head])
+        change = self.panel * ((factors - 1) / (self.diagonal + TINY))[:, None]
+        products = self.times(change := change + np.eye(*change.shape))
+        panel = np.vstack([change.T @ products, factors[head:, None] * products[head:]])
         return StoredGram(panel, self.tail * last * last.mT, links, self.middle)
 
     def stiffened(self) -> "StoredGram":
