@@ -93,9 +93,9 @@ def _numbers_the_rows(table: Table, name: str) -> bool:
         return False
     values = table.numbers(name)
     if not is_id:
-        return values[0] in (0, 1) and bool((np.diff(values) == table.steps).all())
+        return values[0] in (0, 1) and np.array_equiv(np.diff(values), table.steps)
     filled = values[~np.isnan(values)]
-    if len(filled) <= table.rows / 2 or (filled % 1).any():
+    if len(filled) <= len(values) / 2 or (filled % 1).any():
         return False
     # Floats cannot tell long IDs apart.
     exact = np.abs(filled).max() < 2**53

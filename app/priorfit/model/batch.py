@@ -57,6 +57,20 @@ class Wanted:
     seen: Mapping[str, Sequence[float]]  # the features' ranges in earlier batches
     checked: bool = False  # an earlier reading found these rows complete, and gave their warnings
 
+    def others(self, target: Target, family: Family) -> tuple[list[str], list[str]]:
+        """With the target's: the numbers that are not features, and the labels."""
+        response, labelled = [target.response.column], _is_labelled(target, family)
+        extras = [*response * (not labelled), *_amount_names(target), *self.offsets]
+        return extras, [*self.categories, *response * labelled, *filter(None, [target.cluster])]
+
+
+def _amount_names(target: Target) -> list[str]:
+    return [name for name in (target.weights, target.trials, target.frequency) if name is not None]
+
+
+def _is_labelled(target: Target, family: Family) -> bool:
+    return family.link is LOGIT and target.trials is None and not target.shares
+
 
 def holds_shares(table: Table, name: str) -> bool:
     """Whether a binomial target lies from 0 to 1, and not only at the ends."""
@@ -70,12 +84,8 @@ def holds_shares(table: Table, name: str) -> bool:
 def read_batch(
     table: Table, wanted: Wanted, target: Target, family: Family, drop: bool, positive: Any = None
 ) -> Batch:
-    response = target.response.column
-    labelled = family.link is LOGIT and target.trials is None and not target.shares
-    amounts = [n for n in (target.weights, target.trials, target.frequency) if n is not None]
-    extras = [*([] if labelled else [response]), *amounts, *wanted.offsets]
-    labels = [*wanted.categories, *[response] * labelled, *filter(None, [target.cluster])]
-    inputs = read_inputs(table, wanted.features, extras, labels)
+    response, amounts = target.response.column, _amount_names(target)
+    inputs = read_inputs(table, wanted.features, *wanted.others(target, family))
     for name in amounts:
         inputs = _counting(inputs, name, target)
     counted = inputs.rows
@@ -87,8 +97,8 @@ def read_batch(
         weights = weights * inputs.extras[name]
         extreme = weights != weights.clip(*WEIGHTS)
         inputs.refuse(extreme, "out_of_range", name, "it is too large or too small. Rescale it.")
-    if labelled:
-        target = replace(target, classes=target.classes or _classes(inputs, response, positive))
+    if _is_labelled(target, family):
+        target = replace(target, classes=target.classes or classes_of(inputs, response, positive))
         outcomes = _successes(inputs, target)
     else:
         outcomes = _amounts(inputs, target, family)
@@ -126,7 +136,7 @@ def _amounts(inputs: Inputs, target: Target, family: Family) -> Floats:
     return outcomes if target.trials is None else outcomes / inputs.extras[target.trials]
 
 
-def _classes(inputs: Inputs, name: str, positive: object) -> tuple[str, str]:
+def classes_of(inputs: Inputs, name: str, positive: object) -> tuple[str, str]:
     levels, codes = inputs.labels[name]
     shown, stated = listed(levels, 5), None if positive is None else canonical_label(positive)
     if len(levels) == 1:

@@ -12,33 +12,40 @@ import numpy as np
 
 from priorfit.core.arrays import Floats
 from priorfit.core.failures import NoAnswer
-from priorfit.core.likelihood.families import Family
+from priorfit.core.likelihood.families.measurements import Gaussian
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.partitioned import Partitioned, Passes
+from priorfit.core.likelihood.rows import Summary
+from priorfit.core.linalg.quadratic import Quadratic
+from priorfit.core.posterior.few_events import MOST_ROWS, may_be_few, skew_score
 from priorfit.core.posterior.spread import anticipate_sample
 from priorfit.core.priors.stated import Normal
+from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Goal
 from priorfit.core.threads import numerics
 from priorfit.core.tuning.estimate import estimate
 from priorfit.core.tuning.folds import SMALL_TABLE
 from priorfit.design.centring import Design
+from priorfit.design.inputs import Inputs
 from priorfit.design.layout import Layout
-from priorfit.design.syntax import Variable
 from priorfit.design.terms.monomial import monomials
 from priorfit.design.terms.smooth import Smooth
 from priorfit.errors import InvalidInput
 from priorfit.limits import NO_LIMITS
+from priorfit.model.batch import classes_of
 from priorfit.model.export import dump_model, load_model
 from priorfit.model.fitting import fit_drafted
 from priorfit.model.fitting.drafting import Draft, Drafter, Proposal
-from priorfit.model.spec import StatedPriors
+from priorfit.model.spec import StatedPriors, Target
 from priorfit.model.state import Model
-from priorfit.partitions.digest import Digest, DigestTable, Plan
+from priorfit.partitions.digest import Digest, DigestTable, Plan, Survey
+from priorfit.partitions.sketch import Needs
 from priorfit.partitions.sources import TASK_PREFIX, Part, Parts
 from priorfit.schemas.fit import FitOptions
 from priorfit.tables.table import Table
 
+MOST_READINGS = 3
 ROUGHLY = Goal(leeway=1e-2)
 
 
@@ -78,34 +85,76 @@ def _lead(source: Parts, options: FitOptions) -> bytes:
 
 def _fit(source: Parts, options: FitOptions) -> Model:
     def drafted(source: Parts, plan: Plan | None) -> PartsDrafter:
-        quota = SMALL_TABLE // len(source.parts) + 1
-        digest = source.total(partial(Digest.of, plan, quota), Digest.plus)
-        if len(digest.origins) < digest.tallies[:, 1].sum() <= SMALL_TABLE:
-            digest = source.total(partial(Digest.of, plan, SMALL_TABLE), Digest.plus)
-        return PartsDrafter(source, digest, options)
+        survey = Survey(plan, SMALL_TABLE // len(source.parts) + 1)
+        return PartsDrafter(source, source.total(survey.digest, Digest.plus), options)
 
+    def settled(plan: Plan) -> PartsDrafter:
+        for _ in range(MOST_READINGS):
+            if (drafter := drafted(source, plan)).is_settled:
+                return drafter
+            plan = drafter.plan
+        detail = "The parts do not agree on what a column holds. Write it alike in all of them."
+        raise InvalidInput("bad_file", detail)
+
+    first = source._replace(parts=source.parts[:1])
     with numerics():
         try:  # The first part nearly always shows how to read them all, which saves a pass.
-            guess = drafted(source._replace(parts=source.parts[:1]), None).plan
-            settled = (drafter := drafted(source, guess)).plan[:3] == guess[:3]
+            drafter = settled(drafted(first, None).plan)
         except InvalidInput as refusal:
             if refusal.code == "missing_column":
                 raise
-            settled = False
-        drafter = drafter if settled else drafted(source, drafted(source, None).plan)
-        return fit_drafted(drafter)
+            plan = drafted(source, None).plan
+            first.total(
+                Survey(plan, 1).digest, Digest.plus
+            )  # A fault of all is named in the first.
+            drafter = settled(plan)
+        if drafter.digest.tallies[:, 0].sum() > min(SMALL_TABLE, drafter.allowance):
+            return fit_drafted(drafter)
+        whole = source.total(Survey(None, None).digest, Digest.plus)
+        return fit_drafted(Drafter(DigestTable(whole, source), options, source.limits))
 
 
 class PartsDrafter(Drafter):
     def __init__(self, source: Parts, digest: Digest, options: FitOptions) -> None:
-        table = DigestTable(digest, source.parts)
-        super().__init__(table, options, source.limits)
         self.source, self.digest = source, digest
-        self.batch = replace(self.batch, dropped=int(digest.tallies[:, 2].sum()))
-        # Only a part can count the rows that hold a suspect value.
-        table.warnings = digest.warnings + [w for w in table.warnings if w["code"] == "left_out"]
-        crossings, curves = set(), set[Variable]()
+        # How many rows may leave their parts. Read in turn, they stay in this process anyway.
+        self.allowance = options.keep_rows if source.uses_dask else np.inf
+        super().__init__(DigestTable(digest, source), options, source.limits)
+
+    def _read(self, table: Table, target: Target) -> None:
+        """Make the plan that its cells call for. If the digest followed that, make up rows too."""
+        wanted, name, followed = self.wanted, target.response.column, self.digest.survey.plan
+        extras, labels = wanted.others(target, self.family)
+        table.require([*wanted.features, *extras, *labels])
+        for each in *wanted.features, *extras:
+            table.numbers(each)
+        found = {each: table.labels(each) for each in labels}
+        if name not in extras:
+            # Without a plan, some of the labels may be those of rows that do not count.
+            with suppress(*() if followed else [InvalidInput]):
+                no_features = np.empty((len(found[name].codes), 0))
+                inputs = Inputs(table, (), no_features, {}, {name: found[name]}).complete(True)
+                target = replace(target, classes=classes_of(inputs, name, self.options.positive))
+        self.conventions = table.learned()
+        rules = wanted, target, self.family, self.options.missing == "drop"
+        self.plan = Plan(self.conventions, *rules, list(table._columns), self._needs())
+        self.is_settled = bool(followed and followed[:3] == self.plan[:3])
+        if followed and not self.digest.sketch:
+            raise InvalidInput("no_rows", "No part has a row that counts. Send some.")
+        if self.is_settled and self.digest.sketch:
+            self.batch = self.digest.sketch.made_up(
+                table, target, int(self.digest.tallies[:, 2].sum())
+            )
+            self.family = self.family.started(
+                self.batch.outcomes, self.batch.weights, self.batch.inputs.copies
+            )
+
+    def _needs(self) -> Needs:
+        computed, curves, crossings = needs = Needs(set(), set(), set())
         for outline in (proposal.outline for proposal in self.proposals):
+            variables = [*(f.variable for f in outline.formula.factors()), *outline.formula.offsets]
+            computed.update(each for each in variables if each.operands and not each.calendar)
+            crossings.update((each,) for each in variables if each.calendar)
             products = outline.at_degrees(dict.fromkeys(outline.open_degrees, 1)).products
             for at in outline.compound:
                 terms = monomials(products[at], at, self.textual | outline.divided_by)
@@ -113,49 +162,81 @@ class PartsDrafter(Drafter):
             for special in outline.specials.values():
                 crossings.add(special.labels)
                 curves.update(special.numbers if special.head in Smooth.heads else ())
-        rules = self.wanted, self.batch.target, self.family, options.missing == "drop"
-        self.plan = Plan(self.conventions, *rules, list(table._columns), crossings - {()}, curves)
+        crossings.discard(())
+        return needs
 
     def draft(self, proposal: Proposal) -> Draft:
-        draft, typical, tallies = super().draft(proposal), self.digest.typical, self.digest.tallies
-        few, layout = draft.problem.rows, draft.design.layout
+        draft, sketch, tallies = super().draft(proposal), self.digest.sketch, self.digest.tallies
+        few, layout, typical = draft.problem.rows, draft.design.layout, sketch and sketch.typical
+        assert typical
+        assert isinstance(few, Observations)
         _, kept, _, counted, outcome = tallies.sum(axis=0).tolist()
-        if not (isinstance(few, Observations) and typical and few.length < kept):
-            return draft
         starts = [0, *map(int, tallies[:, 1].cumsum())]
         plan = self.plan if self.batch.dropped else self.plan.checked()
         on_part = partial(_on_part, plan, draft.design, starts)
         passes = Passes(lambda work, add: self.source.total(partial(on_part, work), add))
-        family, level, theta = self._first_guesses(draft, few)
-        if few.offset is None and family.link is not IDENTITY:  # being exact saves a pass
-            level = family.level(np.array([outcome / typical.weight]), np.ones(1), None)
-        rows = Partitioned(family, passes, few, int(kept), level, theta, counted, np.inf)
+        level = float(few.null(intercept=True).point[0])
+        if is_plain := few.offset is None and (few.is_linear or few.family.link is not IDENTITY):
+            level = few.family.level(np.array([outcome / typical.weight]), np.ones(1), None)
+        spare = self.allowance if few.is_linear or not self.source.uses_dask else 0
+        rows, lent = Partitioned(few.family, passes, few, int(kept), level, None, counted, spare), 0
         anticipate_sample(rows)
-        if theta is not None:
-            rows.anticipate(theta)
-        if self.plan.curves:
-            layout = _centred(layout, rows.total(lambda p: p.matrix.moments(p.copies)[0]))
+        if self.plan.needs.curves:
+            rows.ask("sums", None, _column_sums, now=False)
+        if not few.is_linear:
+            rows, opening = _started(draft, rows, is_plain)
+            if self.source.uses_dask and may_be_few(draft.problem, opening, counted):
+                rows = replace(rows, spare=(lent := min(self.options.keep_rows, MOST_ROWS)))
+        if self.plan.needs.curves:
+            layout = _centred(layout, rows.ask("sums", None, _column_sums))
         means = typical.features[self.batch.inputs.places(layout.features)]
         design = replace(draft.design, layout=layout, typical=replace(typical, features=means))
         problem = replace(draft.problem, rows=rows, priors=draft.spec.stated.arrays(layout))
-        return replace(draft, design=design, problem=problem)
+        return replace(draft, design=design, problem=problem, lent=lent)
 
-    def _first_guesses(
-        self, draft: Draft, few: Observations
-    ) -> tuple[Family, float, Floats | None]:
-        """The sample's shape, level and θ. A ridge keeps what it says of rare columns modest."""
-        if not few.is_linear:
-            # A witness stands for itself alone, and may be the table's largest outlier.
-            sampled = self.digest.origins[self.batch.inputs.numbers, 2]
-            share = few.length / self.digest.tallies[:, 1].sum()
-            sample = replace(few, weights=few.weights * np.where(sampled, 1, share))
-            ridge = StatedPriors(Normal(), {}).arrays(draft.design.layout)
-            with suppress(NoAnswer):
-                if sample.one_class_level() is None:
-                    fit = estimate(replace(draft.problem, rows=sample, priors=ridge), ROUGHLY)
-                    theta = None if draft.problem.priors.searching else fit.theta
-                    return fit.rows.family, float(fit.null.point[0]), theta
-        return few.family, few.level(), None
+
+def _started(draft: Draft, rows: Partitioned, knows_level: bool) -> tuple[Partitioned, Quadratic]:
+    """With first guesses from the sum of the parts' expansions, each about a fit of its own.
+
+    That is the one-shot estimate of Lin and Xi (2011).
+    """
+    problem, level = draft.problem, rows.level()
+    structure, noise = problem.structure, problem.noise
+    ridge = StatedPriors(Normal(), {}).arrays(draft.design.layout)
+
+    def expansions(piece: Observations) -> Any:
+        """A ridge keeps what a sample says of rare columns modest."""
+        size = min(piece.length, SMALL_TABLE)
+        sample = piece.take(np.sort(np.random.default_rng(0).choice(piece.length, size, False)))
+        theta = level * np.eye(1, piece.matrix.size)[0]
+        with suppress(NoAnswer):
+            if sample.one_class_level() is None:
+                fit = estimate(Problem(sample, structure, ridge, noise), ROUGHLY)
+                piece, theta = piece.under(fit.rows.family), fit.theta
+        null = piece.intercept_only().expand(np.array([level]))
+        return piece.expand(theta).stored(), null.stored(), [(piece.family.shape, piece.count)]
+
+    rows.moments(now=False)
+    rows.central(now=False)
+    opening, null, each = rows.total(
+        expansions, lambda a, b: (*map(Quadratic.plus, a[:2], b[:2]), a[2] + b[2])
+    )
+    shapes, counts = np.transpose(each)
+    shape = float(np.quantile(shapes, 0.5, weights=counts, method="inverted_cdf"))
+    step = 0 if knows_level else float(null.slope[0] / null.gram.first[0])
+    rows = replace(rows, family=replace(rows.family, shape=shape), first_level=level + step)
+    with suppress(NoAnswer):
+        if not problem.priors.searching:
+            summary = Summary(Gaussian(), rows.count, opening, null, rows.moments(), np.empty(0))
+            fit = estimate(replace(problem, rows=summary, given=opening), ROUGHLY)
+            (rows := replace(rows, first_fit=fit.theta)).anticipate(fit.theta)
+            skew_score(fit.solution, rows, fit.theta, now=False)
+    anticipate_sample(rows)
+    return rows, opening
+
+
+def _column_sums(piece: Observations) -> Floats:
+    return piece.matrix.moments(piece.copies)[0]
 
 
 def _centred(layout: Layout, sums: Floats) -> Layout:

@@ -9,12 +9,13 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.polynomial.chebyshev import Chebyshev, chebpts1
+from scipy.linalg import lapack
 
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.likelihood.families.base import ShapeScore
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Add, Rows, Work, sum_of
-from priorfit.core.linalg.gram import StoredGram
+from priorfit.core.linalg.gram import DEPENDENT, StoredGram
 from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.linalg.row_gram import Gram
 
@@ -23,9 +24,21 @@ from priorfit.core.linalg.row_gram import Gram
 NEGLIGIBLE, ROW_LEEWAY = 0.005, 4
 # Where a family has a shape, an expansion's slope misses up to this share of any move.
 MISSED_BY_SHAPE = 0.1
+HARMLESS_SHARE = 0.15  # of the curvature in any direction, that outlying rows may give
 # One pass gives a shape's score over a window of its log, by interpolation between these nodes.
 WINDOW = 1.2
 NODES = WINDOW / 2 * chebpts1(7)
+
+
+@dataclass(frozen=True, eq=False)
+class Near:
+    """Numbers that a question is about, if those within the leeway would get as good an answer."""
+
+    values: Floats
+    leeway: float
+
+    def __ne__(self, other: Any) -> bool:
+        return not np.abs(self.values - other.values).max() <= min(self.leeway, other.leeway)
 
 
 @dataclass
@@ -69,7 +82,7 @@ class Partitioned(Rows):
     """Work on the parts may be sent to other machines, so it must not refer to `self`."""
 
     passes: Passes
-    preview: Observations  # a few of the rows, with each level and each end of a range
+    preview: Observations  # made-up rows, with each level and each end of a range
     length: int
     first_level: float
     first_fit: Floats | None
@@ -162,8 +175,23 @@ class Partitioned(Rows):
     def reach(self, direction: Floats) -> Any:
         return self.total(lambda piece: piece.reach(direction), np.maximum)
 
-    def central(self) -> Rows | None:
-        return self.preview.central() and self.mapped(lambda piece: piece.central() or piece)
+    def central(self, now: bool = True) -> Rows | None:
+        """A rival fit takes many passes, so there is none unless those rows could hold a mode."""
+        if self.family.convex or not self.preview.central():
+            return None
+        dense = np.arange(self.preview.matrix.coded)
+
+        def margin(piece: Observations) -> Any:
+            own, whole = (
+                rows.moments().stored().block(dense) for rows in (piece.central() or piece, piece)
+            )
+            return own - (1 - HARMLESS_SHARE) * whole + np.diag(DEPENDENT * whole.diagonal() + TINY)
+
+        if (margins := self.ask("central", None, margin, now=now)) is None or not lapack.dpotrf(
+            margins
+        )[1]:
+            return None
+        return self.mapped(lambda piece: piece.central() or piece)
 
     def reshaped(self, at: Quadratic, shrunk: float) -> Self:
         """The log of a shape has an sd of at least about 1 / √rows."""

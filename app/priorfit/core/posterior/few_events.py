@@ -16,13 +16,15 @@ from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.families import Family
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.observations import Observations
-from priorfit.core.likelihood.partitioned import Partitioned
+from priorfit.core.likelihood.partitioned import NEGLIGIBLE, Near, Partitioned
 from priorfit.core.likelihood.rows import Combined, Rows, Summary
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.levels import inverse_roots
 from priorfit.core.linalg.passes import Derivatives
+from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.posterior.monte_carlo import thinned, weighted_sample
 from priorfit.core.posterior.propagation import Approximation
+from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Fit, Solution
 
 MOST_COEFFICIENTS, MOST_ROWS, ROW_DIRECTIONS, TESTED_DIRECTIONS = 100, 600, 96, 5
@@ -98,6 +100,17 @@ def beyond_quadratic(fit: Fit, found: Approximation, df: float) -> Floats | None
     picked = picked[:: 1 + len(picked) // (ROWS_PER_DIMENSION * len(free))]
     directions = np.vstack([skewed.columns[picked], np.eye(len(free))])
     return _draws(skewed, found, found.noise * doubt, directions)
+
+
+def may_be_few(problem: Problem, near: Quadratic, rows: float) -> bool:
+    """Whether `beyond_quadratic` may want a sample of rows, to judge by a first expansion."""
+    family, dense = problem.rows.family, np.arange(1 + problem.structure.dense)
+    if problem.size > MOST_COEFFICIENTS or problem.priors.flat.all() or not family.convex:
+        return False
+    variances = 1 / near.gram.diagonal
+    variances[dense] = np.linalg.pinv(np.nan_to_num(near.gram.block(dense))).diagonal()
+    sds = np.sqrt(variances * (problem.noise or near.pearson / rows))
+    return bool(rows <= SMALL_TABLE or (2 * sds * problem.structure.extents > NARROW).any())
 
 
 def _skewed_rows(fit: Fit, found: Approximation) -> SkewedRows | None:
@@ -232,6 +245,13 @@ def skew_score(found: Solution, rows: Rows, theta: Floats, now: bool = True) -> 
         mix[block.columns[:, 0], 2] = root[:, 0, 0] ** 2
     mix[0, 0], mix[:, 1], mix[:, 3] = 1, theta, mix[:, 2] * theta
 
+    # In sds, the move is at most half the root of these variances' sum.
+    variances = np.vecdot(given_the_rest.own, given_the_rest.own)[columns]
+    logs = np.log(np.append(variances, rows.family.shape) + TINY)
+    about = Near(
+        np.append(logs, theta * found.problem.extents), NEGLIGIBLE / variances.sum() ** 0.5
+    )
+
     def pushes(piece: Observations) -> Floats:
         eta = piece.predictor(theta)
         low, high = (piece.derivatives(eta + nudge)[2] for nudge in (-NUDGE, NUDGE))
@@ -241,7 +261,6 @@ def skew_score(found: Solution, rows: Rows, theta: Floats, now: bool = True) -> 
         if isinstance(part, Combined):
             return sum(map(total, part.parts))
         if not isinstance(part, Summary):
-            about = rows.family, theta.tobytes(), given_the_rest.own.tobytes()
             return part.ask("skew", about, lambda p: p.matrix.sums(p.weights * pushes(p)), now=now)
         if not isinstance(few := part.sample, Observations):
             return 0

@@ -120,9 +120,9 @@ class Rarity(NamedTuple):
 
 
 def anticipate_sample(table: Partitioned) -> None:
-    """Start on the sample in the next pass, with the preview's guess at the rare levels."""
-    table.ask("levels", None, _level_counts, now=False)
-    _sample_of_parts(table, _level_counts(table.preview), now=False)
+    """Start on the sample in the next pass, with the preview's guess at any unknown counts."""
+    counts = table.ask("levels", None, _level_counts, now=False)
+    _sample_of_parts(table, _level_counts(table.preview) if counts is None else counts, now=False)
 
 
 def _weighings_of_sample(sandwich: Sandwich, table: TableRows) -> Any:

@@ -39,8 +39,8 @@ def fit_drafted(drafter: Drafter) -> Model:
     if options.missing == "drop":
         extras["dropped_rows"] = draft.batch.dropped
     # Held first, so that a table in parts can start the fit in the same pass.
-    rows = draft.problem.rows
-    held = hold(rows, options.keep_rows) if posterior and isinstance(rows, TableRows) else None
+    rows, most = draft.problem.rows, options.keep_rows - draft.lent
+    held = hold(rows, most) if posterior and isinstance(rows, TableRows) else None
     model = build(draft, posterior, extras, warnings)
     model = replace(model, held=held) if held else model
     return model if options.id is None else model.named(options.id, 1)

@@ -45,6 +45,7 @@ class Draft:
     earlier: Rows | None = None  # the rows that came before the batch
     earlier_scores: Scores | None = None  # of any sandwich that they had
     earlier_df: float | None = None
+    lent: int = 0  # of `keep_rows`, to a sampler of rows in parts
 
     @classmethod
     def of(cls, spec: Spec, batch: Batch, placed: Placement, family: Family) -> "Draft":
@@ -63,7 +64,7 @@ class Draft:
         return recentring(self.design.layout, self.problem.priors)
 
     def precise_rows(self) -> Rows:
-        if isinstance(rows := self.problem.rows, Partitioned):  # The batch is only a few of them.
+        if isinstance(rows := self.problem.rows, Partitioned):  # The batch is made up.
             return rows
         matrix = self.design.matrix(self.batch.inputs, precise=True)[0]
         own = self.batch.observations(rows.family, matrix, self.design.layout)
@@ -105,9 +106,11 @@ class Drafter:
         response = outlines[0].formula.response
         may_be_shares = self.family.link is LOGIT and options.positive is None
         shares = may_be_shares and holds_shares(table, response.column)
-        target = Target(response, weights, trials, None, shares, frequency, cluster)
-        drop = options.missing == "drop"
-        batch = read_batch(table, self.wanted, target, self.family, drop, options.positive)
+        self._read(table, Target(response, weights, trials, None, shares, frequency, cluster))
+
+    def _read(self, table: Table, target: Target) -> None:
+        drop, positive = self.options.missing == "drop", self.options.positive
+        batch = read_batch(table, self.wanted, target, self.family, drop, positive)
         self.family = self.family.started(batch.outcomes, batch.weights, batch.inputs.copies)
         self.batch, self.conventions = batch, table.learned()
 
