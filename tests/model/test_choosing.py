@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import priorfit
+from priorfit.core.tuning import folds, validation
 from tests.support.fits import FAMILIES, codes, columns, correlated, draw, field, fit, rows_of
 
 
@@ -113,6 +114,79 @@ def test_leave_one_out_on_many_rows_is_close_to_refitting():
         data, [(rows != at, rows == at) for at in rows], prior=prior, posterior=False
     )
     assert_allclose(found["loss"], by_hand, rtol=1e-4)
+
+
+def loo_and_refits(monkeypatch, data, **options):
+    """The account as if the table were large, and with each row refitted."""
+    accounts = []
+    for most in (0, len(data["y"])):
+        monkeypatch.setattr(validation, "most_refits", lambda _, most=most: most)
+        accounts.append(fit(data, cv={"folds": "loo"}, posterior=False, **options)["cv"])
+    return accounts
+
+
+@pytest.mark.parametrize(
+    ("family", "prior"),
+    [*((family, "flat") for family in FAMILIES), ("gaussian", "laplace"), ("binomial", "laplace")],
+)
+def test_one_newton_step_is_close_to_refitting(monkeypatch, family, prior):
+    data = table(family, rows=200)
+    data["w"] = np.random.default_rng(1).integers(1, 3, 200)
+    prior = prior if prior == "flat" else {"type": prior, "lambda": 8}
+    options = {"formula": "y ~ x0 + x1 + x2", "family": family, "prior": prior, "weights": "w"}
+    stepped, refitted = loo_and_refits(monkeypatch, data, **options)
+    assert_allclose([stepped["loss"], stepped["se"]], [refitted["loss"], refitted["se"]], rtol=1e-2)
+    assert_allclose(stepped["loss"], refitted["loss"], rtol=3e-3)
+
+
+@pytest.mark.parametrize(
+    ("family", "prior"),
+    [
+        ("gamma", {"type": "normal", "lambda": 0.1}),
+        ("gaussian", {"type": "laplace", "lambda": 1}),
+        ("gaussian", {"type": "student_t", "scale": 2}),
+    ],
+)
+def test_rows_that_one_step_would_miss_are_refitted(monkeypatch, family, prior):
+    rng = np.random.default_rng(0)
+    levels = rng.integers(60, size=150)
+    data = {"g": levels, "y": draw(rng, family, rng.normal(0, 1.5, 60)[levels])}
+    options = {"formula": "y ~ C(g)", "family": family, "prior": prior}
+    stepped, refitted = loo_and_refits(monkeypatch, data, **options)
+    assert_allclose(stepped["loss"], refitted["loss"], rtol=2e-2)
+
+
+def test_leave_one_out_beside_many_levels_has_its_closed_form():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(4000, size=12_000)
+    y = rng.normal(size=4000)[levels] + rng.normal(size=12_000)
+    prior = {"type": "normal", "lambda": 2}
+    found = fit({"g": levels, "y": y}, formula="y ~ 0 + C(g)", prior=prior, cv={"folds": "loo"})
+    others = (np.bincount(levels, y)[levels] - y) / (np.bincount(levels)[levels] - 1 + 2)
+    assert_allclose(found["cv"]["loss"], np.mean((y - others) ** 2), rtol=1e-9)
+
+
+def test_leave_one_out_searches_a_lasso_on_many_rows():
+    """It tends to Akaike's criterion (Stone 1977)."""
+    data = table("binomial", rows=20_000)
+    reply = fit(data, family="binomial", prior="laplace", cv={"folds": "loo"})
+    optimism = reply["cv"]["loss"] * 20_000 - reply["metrics"]["deviance"]
+    assert reply["cv"]["folds"] == 20_000
+    assert_allclose(optimism, 2 * reply["metrics"]["effective_parameters"], rtol=0.05)
+
+
+@pytest.mark.parametrize("ordered", [False, True])
+def test_too_many_folds_are_merged_with_their_neighbours(monkeypatch, ordered):
+    monkeypatch.setattr(folds, "MOST_REFITS", 0)
+    data, rows = table(rows=800), np.arange(800)
+    many, few = ("loo", "late") if ordered else ("pair", "eight")
+    data |= {"pair": rows // 2, "eight": rows // 8, "late": np.maximum(rows - 396, 0) // 4}
+    merged, stated = (
+        fit(data, formula="y ~ x0", prior="flat", cv={"folds": name, "ordered": ordered})["cv"]
+        for name in (many, few)
+    )
+    assert merged == stated
+    assert merged["folds"] == 100
 
 
 def test_the_one_standard_error_rule_shrinks_more():

@@ -9,7 +9,7 @@ import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.lazy import cached_property
-from priorfit.core.likelihood.families.base import ShapeScore
+from priorfit.core.likelihood.families.base import Family, ShapeScore
 from priorfit.core.likelihood.rows import Add, Rows, Work
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.linalg.passes import Derivatives, Outcomes, total_rows
@@ -89,8 +89,12 @@ class Observations(Rows):
         return replace(self, weights=self.weights * ~far) if 0 < far.mean() < 0.5 else None
 
     def predictor(self, theta: Floats) -> Floats:
-        eta = self.matrix.times(theta)
+        """Of each row, with a line for each column of a matrix."""
+        eta = self.matrix.times(theta).T
         return eta if self.offset is None else eta + self.offset
+
+    def losses(self, scorer: Family, eta: Floats) -> Floats:
+        return self.weights * scorer.deviance(self.target, self.anchor, eta)
 
     def derivatives(self, eta: Floats) -> Derivatives:
         """Of each row, at a weight of 1."""

@@ -10,8 +10,12 @@ import numpy as np
 from priorfit.core.arrays import Indices, scrambled
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.partitioned import TableRows
+from priorfit.core.solve.problem import Problem
 
 SMALL_TABLE = 10_000  # rows
+MOST_REFITS, ALWAYS_AFFORDABLE = 5_000, 100
+# A refit costs double at this many cells. A search multiplies that, and so do smooths or groups.
+HALVING_CELLS, COST_OF_TUNING = 200_000, 5
 
 Rule = Callable[[Observations], Indices]  # a number for each row of a piece
 
@@ -30,6 +34,21 @@ class Folds(NamedTuple):
     def training(self, fold: int, rows: Observations) -> Observations:
         mask = self.rule(rows) < fold if self.ordered else self.rule(rows) != fold
         return replace(rows, weights=rows.weights * mask)
+
+    def affordable(self, problem: Problem) -> "Folds":
+        """With neighbours merged if they are too many. Single rows have a quicker way."""
+        single = isinstance(problem.rows, Observations) and self.number == problem.rows.length
+        if single or self.number <= (count := affordable_refits(problem)):
+            return self
+        return Folds(count, lambda piece: self.rule(piece) * count // self.number, self.ordered)
+
+
+def affordable_refits(problem: Problem) -> int:
+    rows, priors = problem.rows, problem.priors
+    assert isinstance(rows, TableRows)
+    rounds = priors.searching + bool(priors.blocks or rows.preview.matrix.runs)
+    cost = (1 + rows.length * rows.preview.matrix.width / HALVING_CELLS) * COST_OF_TUNING**rounds
+    return max(int(MOST_REFITS / cost), ALWAYS_AFFORDABLE)
 
 
 def shuffled(rows: TableRows, count: int, seed: int, stratified: bool) -> Folds:

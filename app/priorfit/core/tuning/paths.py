@@ -7,17 +7,14 @@ from itertools import repeat
 import numpy as np
 
 from priorfit.core.arrays import Floats
-from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.partitioned import TableRows
-from priorfit.core.linalg.precision import factorize
+from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.priors.scales import UNTUNED
 from priorfit.core.solve.convex import Conditions, Minimum, WorkingSet, minimize_convex
 from priorfit.core.solve.newton import descend
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Goal, Position, Solution
 from priorfit.core.solve.subsets import Choice, Tableau
-from priorfit.core.threads import in_parallel
-from priorfit.core.tuning.adaptive import softened
 from priorfit.core.tuning.estimate import estimate
 
 PATH_LEEWAY = 1e-2
@@ -107,39 +104,16 @@ class RidgePath:
     def __init__(self, problem: Problem, grid: Floats) -> None:
         priors, reference = problem.priors, float(np.median(grid))
         fit = estimate(problem, Goal(reference))
-        minimum = fit.solution.minimum
-        # An adaptive λ answers to each row too, which its site's precision takes in.
-        precision = minimum.precision
-        if fit.solution.scales.sites:
-            precision = factorize(minimum.squares, softened(fit.solution).ridge, minimum.face)
-        root = precision.covariance().root()
+        root = fit.solution.minimum.precision.covariance().root()
         searched = priors.searched * priors.ridge * problem.coordinates.units**2
         values, vectors = np.linalg.eigh(root.T * searched @ root)
         axes = root @ vectors
         self.gains = 1 / (1 + np.outer(np.clip(values, 0, 1 / reference), grid - reference))
         pull = (searched * (priors.loc - fit.point)) @ axes
         self.axes = problem.coordinates.basis.apply(axes)
-        self.moves = self.gains * np.outer(pull, grid - reference)
-        self.center, self.weakest = fit.theta, grid.argmin()
-        self.thetas = fit.theta + (self.axes @ self.moves).T  # a line for each strength
+        moves = self.gains * np.outer(pull, grid - reference)
+        self.thetas = fit.theta + (self.axes @ moves).T  # a line for each strength
 
-    def left_out_losses(self, rows: Observations) -> tuple[Floats, Floats]:
-        """Each row's deviance when it is left out but the penalty stays, and its top leverage.
-
-        The losses have a line for each strength.
-        """
-        matrix = rows.matrix
-        losses, leverage = np.empty((self.gains.shape[1], matrix.rows)), np.empty(matrix.rows)
-        axes = np.column_stack([self.axes, self.center])
-        target = rows.target - (0 if rows.offset is None else rows.offset)
-
-        def fill(share: slice) -> None:
-            for some, chunk in matrix.chunks(share):
-                along, weights = chunk.times(axes), rows.weights[some]
-                residuals = target[some] - along[:, -1] - (along[:, :-1] @ self.moves).T
-                hats = (np.square(along, out=along)[:, :-1] @ self.gains).T * weights
-                leverage[some] = hats[self.weakest]
-                losses[:, some] = weights * (residuals / (1 - hats)) ** 2
-
-        in_parallel(fill, matrix.shares(matrix.size**2 // 32))
-        return losses, leverage
+    def row_variances(self, matrix: Matrix) -> Floats:
+        """Of each row's predictor, with a line for each strength."""
+        return np.asarray(self.gains.T @ np.square(matrix.times(self.axes)).T)

@@ -20,7 +20,8 @@ from priorfit.core.solve.starts import for_point
 from priorfit.core.threads import CORES, in_parallel, in_turns
 from priorfit.core.tuning.estimate import estimate
 from priorfit.core.tuning.folds import Folds
-from priorfit.core.tuning.paths import PATH_LEEWAY, RidgePath, is_ridge, path
+from priorfit.core.tuning.leave_one_out import left_out_losses, most_refits
+from priorfit.core.tuning.paths import PATH_LEEWAY, is_ridge, path
 
 FIRST_POINTS, MORE_POINTS, MOST_POINTS = 36, 6, 120
 # With more columns than rows a weaker prior only interpolates, and its posterior says nothing.
@@ -31,10 +32,7 @@ FOLDS_KEPT_WARM, FEW_CELLS = 20, 2_000_000
 MANY_COLUMNS = 250
 # A difference of two deviances is not trusted once it is below this share of them.
 CANCELLED = 1e-3
-# Leave-one-out refits at most this many rows whole, and fewer as the columns grow.
-MOST_REFITS = 500
-FULL_LEVERAGE, LEAST_LASSO = 1 - 1e-6, 1e-3  # an elastic net with less is searched as a ridge
-NOTICEABLE_INFLUENCE = 0.005
+LEAST_LASSO = 1e-3  # an elastic net with less is searched as a ridge
 
 
 @dataclass(frozen=True)
@@ -60,8 +58,10 @@ class Validator:
 
     def __init__(self, problem: Problem, folds: Folds) -> None:
         assert isinstance(problem.rows, TableRows)
-        if isinstance(problem.rows, Observations):  # In memory the rule need run only once.
-            labels = folds.rule(problem.rows)
+        self._steps = False  # whether each row is a fold that one Newton step may stand for
+        if isinstance(rows := problem.rows, Observations):  # The rule need run only once.
+            self._steps = folds.number == rows.length > most_refits(problem)
+            labels = np.arange(rows.length) if self._steps else folds.rule(rows)
             folds = folds._replace(rule=lambda _: labels)
         self.rows, self.folds, self.failure = problem.rows, folds, NoAnswer()
         self._warm: dict[int, Iterator[Floats]] = {}
@@ -69,7 +69,8 @@ class Validator:
         on_a_path = isinstance(self.rows, Observations) and problem.priors.searching
         stored = not (folds.ordered or self.rows.preview.wide)
         self._subtracts = stored and (problem.starts_whole or on_a_path)
-        self._parts = self._fold_deviances(problem) if stored and problem.starts_whole else []
+        summed = stored and problem.starts_whole and not self._steps
+        self._parts = self._fold_deviances(problem) if summed else []
         whole = reduce(Quadratic.plus, self._parts) if self._parts else problem.given
         self.problem = replace(problem, given=whole)
 
@@ -115,22 +116,15 @@ class Validator:
 
     def _totals(self, ahead: Floats, count: int, scorer: Family) -> Floats:
         """The held-out deviance in each fold, at the next `count` of the strengths."""
-        number, matrix = self.folds.number, self.rows.preview.matrix
+        rows = self.rows.preview
         if self._subtracts:
             _ = self.problem.opening  # before the threads that all need it
-        if number == self.rows.length and is_ridge(self.problem):
-            # Each fold is a row, and no sum over them depends on their order.
-            ridge = RidgePath(self.problem, ahead[:count])
-            totals, leverage = ridge.left_out_losses(self.rows.preview)
-            places = _influential(self.problem, leverage)
-            refitted = self.folds.rule(self.rows.preview)[places]
+        if self._steps:
+            totals, self.folds = left_out_losses(self.problem, rows, ahead[:count], scorer)
         else:
-            totals = np.empty((count, number))
-            places = refitted = np.arange(number)
-        jobs = [
-            self._score(fold, ahead, scorer, totals[:, place])
-            for fold, place in zip(refitted.tolist(), places.tolist(), strict=True)
-        ]
+            totals = np.empty((count, self.folds.number))
+        number, matrix = self.folds.number, rows.matrix
+        jobs = [self._score(fold, ahead, scorer, totals) for fold in range(number)]
         # Once the parts are known, a fold's work does not depend on its rows.
         if not (matrix.size > MANY_COLUMNS if self._parts else matrix.is_large):
             deque(chain(*jobs), maxlen=0)
@@ -141,9 +135,9 @@ class Validator:
         return totals
 
     def _score(self, fold: int, ahead: Floats, scorer: Family, totals: Floats) -> Iterator[None]:
-        """Fill `totals`, with NaN from the first strength that has no answer. Pauses after each."""
+        """Fill its `totals`, with NaN from the first strength with no answer. Pauses after each."""
         fits = self._warm.get(fold) or path(self._training(fold), ahead)
-        if self.folds.number <= FOLDS_KEPT_WARM:
+        if self.folds.number <= FOLDS_KEPT_WARM and not self._steps:
             self._warm[fold] = fits
         thetas = np.full((self.problem.size, len(totals)), np.nan)
         try:
@@ -152,10 +146,16 @@ class Validator:
                 yield
         except NoAnswer as failure:
             failure.in_fold, self.failure = True, failure
+        if self._steps:
+            piece = self.rows.preview.take(
+                places := np.flatnonzero(self.folds.rule(self.rows.preview) == fold)
+            )
+            totals[:, places] = piece.losses(scorer, piece.predictor(thetas))
+            return
         known = self._parts[fold].values(thetas) if self._parts else None
         if known is None:
             known = self._held_out(fold).under(scorer).total(lambda rows: rows.deviances(thetas))
-        totals[:] = known
+        totals[:, fold] = known
 
     def _training(self, fold: int) -> Problem:
         rows, rest = self.rows.mapped(partial(self.folds.training, fold)), None
@@ -203,17 +203,3 @@ def _remainder(whole: Quadratic, part: Quadratic) -> Quadratic | None:
     rest = whole.plus(part, -1.0)
     cancelled = rest.gram.diagonal < CANCELLED * whole.gram.diagonal
     return None if cancelled.any() or rest.value < CANCELLED * whole.value else rest
-
-
-def _influential(problem: Problem, leverage: Floats) -> Indices:
-    """The rows to refit whole, because leaving them out would also change the penalty."""
-    decisive = leverage > FULL_LEVERAGE
-    if not (problem.priors.standardized.any() or problem.priors.per_noise.any()):
-        return np.flatnonzero(decisive)
-    most = int(MOST_REFITS / (1 + (problem.size / 100) ** 3))
-    if len(leverage) <= most:
-        return np.arange(len(leverage))
-    # A row's share of any column's variance is at most its leverage without a penalty.
-    noticeable = np.flatnonzero(leverage > NOTICEABLE_INFLUENCE + 3 * leverage.mean())
-    decisive[noticeable[np.argsort(-leverage[noticeable])[:most]]] = True
-    return np.flatnonzero(decisive)

@@ -132,8 +132,9 @@ class Chooser:
         draft = self._draft(proposal)
         problem, rows = draft.problem, draft.problem.rows
         assert isinstance(rows, TableRows)
-        self._folds = self._folds or self._deal(self._repeated(rows))
-        validator = Validator(replace(problem, rows=self._repeated(rows)), self._folds)
+        dealt = replace(problem, rows=(table := self._repeated(rows)))
+        self._folds = self._folds or self._deal(table).affordable(dealt)
+        validator = Validator(dealt, self._folds)
         problem = validator.problem if validator.rows is rows else problem
         self._latest = proposal, replace(draft, problem=problem)
         try:
