@@ -96,3 +96,13 @@ def test_groups_with_a_stated_scale_need_no_rows():
     assert model.predict({"x": 2, "arm": "a"})["mean_upper"] == pytest.approx(1.959964 * 14**0.5)
     rows = {"x": [1, 2, 3], "arm": list("aba"), "y": [1, 2, 2]}
     assert model.update(rows).estimates == pytest.approx(priorfit.fit(rows, **options).estimates)
+
+
+def test_the_calendar_needs_no_rows():
+    normal = {"type": "normal", "scale": 2}
+    options = {"formula": "y ~ weekday(t)", "prior": normal, "priors": {"intercept": normal}}
+    model = priorfit.fit({"t": [], "y": []}, **options, noise_sd=1)
+    found = model.predict({"t": ["2024-01-04", "2024-01-05"]})
+    assert found["mean_upper"] == pytest.approx([1.959964 * 8**0.5] * 2, rel=1e-5)
+    rows = {"t": ["2024-01-04", "2024-01-05"], "y": [1, 3]}
+    assert model.update(rows).estimates == priorfit.fit(rows, **options, noise_sd=1).estimates

@@ -5,8 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from priorfit.core.arrays import NO_INDICES
 from priorfit.design.centring import place_rows
 from priorfit.design.layout import lay_out
+from priorfit.design.outline import outline_of
 from priorfit.errors import InvalidInput
 from priorfit.limits import Limits
 from priorfit.model.fitting.building import build
@@ -15,7 +17,6 @@ from priorfit.model.state import Model
 from priorfit.schemas.base import parse_options
 from priorfit.schemas.fit import FitOptions
 from priorfit.tables.columns import Column, Numbers, Strings
-from priorfit.tables.labels import Labels
 from priorfit.tables.table import Table
 
 # The solver needs a row. One of this weight moves no prior by as much as its rounding.
@@ -28,7 +29,7 @@ def from_priors(kinds: Mapping[str, str], options: FitOptions, limits: Limits) -
     """`kinds` are those of the table's columns."""
 
     def stand_in(name: str) -> Column:
-        text = _STAND_INS.get(kinds[name])
+        text = _STAND_INS.get("date" if name.casefold() in clocks else kinds[name])
         return Strings([text]) if text else Numbers(np.ones(1))
 
     refusal = InvalidInput(
@@ -39,6 +40,8 @@ def from_priors(kinds: Mapping[str, str], options: FitOptions, limits: Limits) -
     )
     if not kinds or options.cv or options.candidates or options.posterior is False:
         raise refusal
+    named = outline_of(options.formula, tuple(kinds), limits).clocks if options.formula else ()
+    clocks = set(map(str.casefold, named))
     try:
         drafter = Drafter(Table(1, {name: name for name in kinds}, stand_in), options, limits)
     except InvalidInput as error:
@@ -47,8 +50,9 @@ def from_priors(kinds: Mapping[str, str], options: FitOptions, limits: Limits) -
     outline, stated = proposal.outline, proposal.stated
     if outline.open_degrees or any(call.head.isalpha() for call in outline.specials.values()):
         raise refusal
-    no_labels = replace(inputs, labels=dict.fromkeys(inputs.labels, Labels((), np.zeros(0, int))))
-    layout = lay_out(outline, drafter.textual, no_labels, stated.is_flat, stated.is_tuned)
+    layout = lay_out(
+        outline, drafter.textual, inputs.at(NO_INDICES), stated.is_flat, stated.is_tuned
+    )
     forms = [prior.form() for prior in stated.in_use(layout)]
     unknown_noise = drafter.family.has_scale and options.noise_sd is None
     needs_rows = any(f.standardized or f.l0 or (f.stated and unknown_noise) for f in forms)
