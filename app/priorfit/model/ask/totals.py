@@ -49,11 +49,10 @@ def totals(
     if link is not IDENTITY and (any(predictor.new_levels) or (peaks != eta).any()):
         averaged = add(expectation(link.mean, eta, np.sqrt(placed.eta[2]))) / sizes
         gap = link.eta(averaged) - link.eta(expectation(link.mean, center, np.sqrt(variance)))
-        if family.canonical and not logged:
-            # Here the skew cancels the gap, which is real only as far as the mean allows for that.
-            moved = link.eta(prediction / sizes) - link.eta(add(link.mean(eta)) / sizes)
-            gap = gap.clip(np.minimum(moved, 0), np.maximum(moved, 0))
-        center = center + gap
+        # Under a canonical link the skew cancels it: it is real only as far as the mean was moved.
+        moved = link.eta(prediction / sizes) - link.eta(add(link.mean(eta)) / sizes)
+        real = gap.clip(np.minimum(moved, 0), np.maximum(moved, 0))
+        center = center + (real if family.canonical and not logged else gap)
     if logged and predictor.df:
         variance += noise**2 / (2 * predictor.df)  # the doubt in the noise's share of a mean
     curve = Curve(center, np.sqrt(variance), interval_width(predictor.df, tail), tail)

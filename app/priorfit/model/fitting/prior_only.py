@@ -50,9 +50,8 @@ def from_priors(kinds: Mapping[str, str], options: FitOptions, limits: Limits) -
     outline, stated = proposal.outline, proposal.stated
     if outline.open_degrees or any(call.head.isalpha() for call in outline.specials.values()):
         raise refusal
-    layout = lay_out(
-        outline, drafter.textual, inputs.at(NO_INDICES), stated.is_flat, stated.is_tuned
-    )
+    no_rows = inputs.at(NO_INDICES)
+    layout = lay_out(outline, drafter.textual, no_rows, stated.is_flat, stated.is_tuned)
     forms = [prior.form() for prior in stated.in_use(layout)]
     unknown_noise = drafter.family.has_scale and options.noise_sd is None
     needs_rows = any(f.standardized or f.l0 or (f.stated and unknown_noise) for f in forms)
