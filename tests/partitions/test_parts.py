@@ -11,11 +11,12 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster, get_task_stream
+from distributed import Client, LocalCluster, get_task_stream, wait
 from scipy.special import expit
 
 import priorfit
 from priorfit.errors import InvalidInput
+from tests.partitions.tap import Tap, marked_part, rows_seen
 from tests.support.service import SCRIPTS
 
 ROWS = 24_000
@@ -118,19 +119,21 @@ def test_a_folder_gives_the_fit_in_memory(frame, folder, case):
 
 
 @pytest.mark.parametrize("frequency", [None, "w"])
-def test_unequal_spread_is_judged_on_the_same_rows(frame, tmp_path, frequency):
+@pytest.mark.parametrize("keep_rows", [0, 2_000])
+def test_unequal_spread_is_judged_on_the_same_rows(frame, tmp_path, frequency, keep_rows):
     """Some levels are rare, and the warning quotes a ratio that is the sample's."""
     table = frame.assign(size=np.minimum(frame["count"], 9))
     options = {"formula": "uneven ~ z + C(size)", "prior": "flat", "frequency": frequency}
+    options |= {"keep_rows": keep_rows, "scheduler": "sync"}
     fits = (priorfit.fit(data, **options) for data in (write(table, tmp_path), table))
     found, wanted = (fit.to_dict()["warnings"] for fit in fits)
     assert found == wanted
     assert [warning["code"] for warning in found] == ["unequal_spread"]
 
 
-def test_a_power_that_a_sample_chooses_is_near_enough(frame, folder):
+def test_the_power_is_that_of_all_the_rows(frame, folder):
     options = {"formula": "claims ~ x + z", "family": "tweedie"}
-    assert_same(priorfit.fit(folder, **options), priorfit.fit(frame, **options), 0.02)
+    assert_same(priorfit.fit(folder, **options), priorfit.fit(frame, **options))
 
 
 def test_the_model_is_an_ordinary_one(frame, folder):
@@ -262,6 +265,37 @@ def test_only_the_model_leaves_the_workers(frame, client, monkeypatch, keep_rows
     assert_same(model, priorfit.fit(table, **options))
     with pytest.raises(InvalidInput, match=r"partition 0.* above zero"):
         priorfit.fit(persisted, target="z", family="gamma")
+
+
+@pytest.mark.parametrize(
+    ("target", "family", "keep_rows", "fewest"),
+    [
+        ("y", "gaussian", 0, 0),
+        ("y", "gaussian", 1_200, 600),  # for the test of unequal spread
+        ("count", "negative_binomial", 0, 0),
+        ("claims", "tweedie", 50, 50),
+        ("rare", "binomial", 0, 0),
+        ("rare", "binomial", 800, 700),  # some are held, and others sampled
+    ],
+)
+def test_no_more_rows_travel_than_keep_rows(client, tmp_path, target, family, keep_rows, fewest):
+    table, parts = pd.concat(map(marked_part, range(6))), dd.from_map(marked_part, range(6))
+    if not keep_rows:  # All on one worker, so that the other would steal some.
+        wait(parts := parts.persist(workers=min(client.nthreads())))
+    options = {
+        "formula": f"{target} ~ a + b + c + d" + " + shop" * (target == "y"),
+        "family": family,
+    }
+    client.register_plugin(Tap(tmp_path), name="tap")
+    try:
+        model = priorfit.fit(parts, keep_rows=keep_rows, **options)
+    finally:
+        client.unregister_worker_plugin("tap")
+    assert fewest <= rows_seen(tmp_path, table) <= keep_rows
+    if target != "rare":
+        assert_same(model, priorfit.fit(table, **options))
+    else:
+        assert model.to_dict()["posterior"] == ("sampled" if keep_rows else "gaussian")
 
 
 def test_a_fit_outlives_a_killed_worker(frame, folder, tmp_path, client):
