@@ -91,9 +91,9 @@ class Survey(NamedTuple):
             with suppress(InvalidInput, BadCells):  # A column is an error only if it is used.
                 rows, sampled = self._rows(table, name, batch, sample)
                 spelt = not self.quota or name in _labels(table, batch)
-                marks = 0 * rows + part, np.arange(len(rows)), np.isin(rows, sampled)
+                marks = part, np.arange(len(rows)), rows is sampled or np.isin(rows, sampled)
                 column = joined_columns([table.column(name).take(rows)], spelt)
-                shown[name] = Shown(column, np.column_stack(marks))
+                shown[name] = Shown(column, np.column_stack(np.broadcast_arrays(*marks)))
         return Digest(self, shown, sketch, np.array([[table.rows, *tally]]), table.warnings)
 
     def rows_shown(self, name: str, part: int, _: int, table: Table) -> Indices:
@@ -107,12 +107,12 @@ class Survey(NamedTuple):
         return batch, np.random.default_rng(part).choice(among, min(self.quota, among), False)
 
     def _rows(
-        self, table: Table, name: str, batch: Batch | None, sample: Indices
+        self, table: Table, name: str, batch: Batch | None, places: Indices
     ) -> tuple[Indices, Indices]:
         """Those whose cells a column shows, and the sample among them."""
         column, labels = table.column(name), _labels(table, batch).get(name)
         kept = batch.inputs.kept if batch else None
-        sample, witnesses = sample if kept is None else kept[sample], NO_INDICES
+        sample, witnesses = places if kept is None else kept[places], NO_INDICES
         if self.quota is None or not len(sample):
             return sample, sample
         values = None if labels or column.may_be_codes() or names_an_id(name) else column.plain()
@@ -125,7 +125,7 @@ class Survey(NamedTuple):
             if len(firsts) > 2 or (batch and name != table.spelled(batch.target.response.column)):
                 return sample, sample
         with suppress(BadCells):
-            if labels:
+            if labels and len(np.unique(labels.codes[places])) < len(labels.levels):
                 witnesses = _one_of_each(labels.codes)
                 witnesses = witnesses if kept is None else kept[witnesses]
             elif values is not None or not (batch or column.plain() is not None):

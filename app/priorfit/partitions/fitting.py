@@ -1,5 +1,6 @@
 """Models that are laid out on a table's digest, and fitted to all its parts."""
 
+import operator
 from collections.abc import Callable
 from concurrent.futures import CancelledError
 from contextlib import suppress
@@ -29,6 +30,7 @@ from priorfit.core.tuning.folds import SMALL_TABLE
 from priorfit.design.centring import Design
 from priorfit.design.inputs import Inputs
 from priorfit.design.layout import Layout
+from priorfit.design.syntax import Variable
 from priorfit.design.terms.monomial import monomials
 from priorfit.design.terms.smooth import Smooth
 from priorfit.errors import InvalidInput
@@ -104,9 +106,7 @@ def _fit(source: Parts, options: FitOptions) -> Model:
             if refusal.code == "missing_column":
                 raise
             plan = drafted(source, None).plan
-            first.total(
-                Survey(plan, 1).digest, Digest.plus
-            )  # A fault of all is named in the first.
+            first.total(Survey(plan, 1).digest, Digest.plus)  # so that its fault is the one named
             drafter = settled(plan)
         if drafter.digest.tallies[:, 0].sum() > min(SMALL_TABLE, drafter.allowance):
             return fit_drafted(drafter)
@@ -124,33 +124,36 @@ class PartsDrafter(Drafter):
     def _read(self, table: Table, target: Target) -> None:
         """Make the plan that its cells call for. If the digest followed that, make up rows too."""
         wanted, name, followed = self.wanted, target.response.column, self.digest.survey.plan
-        extras, labels = wanted.others(target, self.family)
+        (extras, labels), drop = wanted.others(target, self.family), self.options.missing == "drop"
         table.require([*wanted.features, *extras, *labels])
         for each in *wanted.features, *extras:
             table.numbers(each)
         found = {each: table.labels(each) for each in labels}
         if name not in extras:
             # Without a plan, some of the labels may be those of rows that do not count.
-            with suppress(*() if followed else [InvalidInput]):
+            is_sure = followed or not (drop or target.weights or target.frequency)
+            with suppress(*() if is_sure else [InvalidInput]):
                 no_features = np.empty((len(found[name].codes), 0))
                 inputs = Inputs(table, (), no_features, {}, {name: found[name]}).complete(True)
                 target = replace(target, classes=classes_of(inputs, name, self.options.positive))
         self.conventions = table.learned()
-        rules = wanted, target, self.family, self.options.missing == "drop"
-        self.plan = Plan(self.conventions, *rules, list(table._columns), self._needs())
+        rules = wanted, target, self.family, drop
+        self.plan = Plan(
+            self.conventions, *rules, list(table._columns), self._needs(target.cluster)
+        )
         self.is_settled = bool(followed and followed[:3] == self.plan[:3])
         if followed and not self.digest.sketch:
-            raise InvalidInput("no_rows", "No part has a row that counts. Send some.")
-        if self.is_settled and self.digest.sketch:
-            self.batch = self.digest.sketch.made_up(
-                table, target, int(self.digest.tallies[:, 2].sum())
-            )
-            self.family = self.family.started(
-                self.batch.outcomes, self.batch.weights, self.batch.inputs.copies
-            )
+            cause = "Each part is empty, or its rows are incomplete or have no weight."
+            raise InvalidInput("no_rows", f"{cause} Send some that count.")
+        if self.is_settled and (sketch := self.digest.sketch):
+            self.batch = batch = sketch.made_up(table, target, int(self.digest.tallies[:, 2].sum()))
+            self.family = self.family.started(batch.outcomes, batch.weights, batch.inputs.copies)
 
-    def _needs(self) -> Needs:
-        computed, curves, crossings = needs = Needs(set(), set(), set())
+    def _needs(self, cluster: str | None) -> Needs:
+        labelled = *self.wanted.categories, *filter(None, [cluster])
+        computed, curves, crossings = needs = Needs(
+            set(), set(), {(Variable(n),) for n in labelled}
+        )
         for outline in (proposal.outline for proposal in self.proposals):
             variables = [*(f.variable for f in outline.formula.factors()), *outline.formula.offsets]
             computed.update(each for each in variables if each.operands and not each.calendar)
@@ -175,16 +178,17 @@ class PartsDrafter(Drafter):
         plan = self.plan if self.batch.dropped else self.plan.checked()
         on_part = partial(_on_part, plan, draft.design, starts)
         passes = Passes(lambda work, add: self.source.total(partial(on_part, work), add))
-        level = float(few.null(intercept=True).point[0])
-        if is_plain := few.offset is None and (few.is_linear or few.family.link is not IDENTITY):
+        if knows_level := few.offset is None and few.family.link is not IDENTITY:
             level = few.family.level(np.array([outcome / typical.weight]), np.ones(1), None)
+        else:
+            level = few.level() if few.is_linear else float(few.null(intercept=True).point[0])
         spare = self.allowance if few.is_linear or not self.source.uses_dask else 0
         rows, lent = Partitioned(few.family, passes, few, int(kept), level, None, counted, spare), 0
         anticipate_sample(rows)
         if self.plan.needs.curves:
             rows.ask("sums", None, _column_sums, now=False)
         if not few.is_linear:
-            rows, opening = _started(draft, rows, is_plain)
+            rows, opening = _started(draft, rows, knows_level)
             if self.source.uses_dask and may_be_few(draft.problem, opening, counted):
                 rows = replace(rows, spare=(lent := min(self.options.keep_rows, MOST_ROWS)))
         if self.plan.needs.curves:
@@ -213,14 +217,14 @@ def _started(draft: Draft, rows: Partitioned, knows_level: bool) -> tuple[Partit
             if sample.one_class_level() is None:
                 fit = estimate(Problem(sample, structure, ridge, noise), ROUGHLY)
                 piece, theta = piece.under(fit.rows.family), fit.theta
-        null = piece.intercept_only().expand(np.array([level]))
-        return piece.expand(theta).stored(), null.stored(), [(piece.family.shape, piece.count)]
+        some = sample.under(piece.family) if knows_level else piece
+        null = some.intercept_only().expand(np.array([level])).scaled(piece.length / some.length)
+        return piece.expand(theta).stored(), null, [(piece.family.shape, piece.count)]
 
     rows.moments(now=False)
     rows.central(now=False)
-    opening, null, each = rows.total(
-        expansions, lambda a, b: (*map(Quadratic.plus, a[:2], b[:2]), a[2] + b[2])
-    )
+    adds = Quadratic.plus, Quadratic.plus, operator.add
+    opening, null, each = rows.total(expansions, lambda *sums: [*map(operator.call, adds, *sums)])
     shapes, counts = np.transpose(each)
     shape = float(np.quantile(shapes, 0.5, weights=counts, method="inverted_cdf"))
     step = 0 if knows_level else float(null.slope[0] / null.gram.first[0])

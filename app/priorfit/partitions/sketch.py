@@ -61,7 +61,7 @@ class Sketch(NamedTuple):
         ranks = (np.arange(count) + scrambled(sample[:1])) * len(sample) // count
         lines = np.sort([values[sample] for values in (*inputs.features.T, *others)])
         cells = {}
-        for crossing in needs.crossings | {(Variable(name),) for name in inputs.labels}:
+        for crossing in needs.crossings:
             found, places = inputs.cells(crossing)
             counts = np.bincount(places, inputs.copies).tolist()
             cells[crossing] = Counter(dict(zip(found, counts, strict=True)))
