@@ -42,6 +42,19 @@ class Part(NamedTuple):
     rows_before: int = 0  # in its file
 
 
+class Packed:
+    """A function that is pickled once, where Dask would pickle it thrice for each of its tasks."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.pickled, self.token = import_module("cloudpickle").dumps(function), uuid4().hex
+
+    def __dask_tokenize__(self) -> str:
+        return self.token
+
+    def __call__(self, *arguments: Any) -> Any:
+        return import_module("cloudpickle").loads(self.pickled)(*arguments)
+
+
 class Parts(NamedTuple):
     parts: list[Part]
     limits: Limits
@@ -55,7 +68,7 @@ class Parts(NamedTuple):
 
     def total(self, work: Work, add: Add) -> Any:
         """The sum is in the parts' order, whichever ends first."""
-        job = partial(_run, work, self.limits, self.reading)
+        job: Callable[..., Any] = partial(_run, work, self.limits, self.reading)
         numbered = enumerate(self.progress(self.parts))
         if not self.uses_dask:
             return sum_of(add, (job(number, part, part.content) for number, part in numbered))
@@ -68,13 +81,13 @@ class Parts(NamedTuple):
             graph[key] = spec.Task(key, *call)
             return spec.TaskRef(key)
 
-        sums = []
+        sums, job, adder = [], Packed(job), Packed(partial(sum_of, add))
         for number, part in numbered:  # A partition is made within its task, so it never travels.
             content = part.content if isinstance(part.content, Path) else graph[part.content.key]
-            sums.append(task(partial(job, number, part._replace(content=None)), content))
+            sums.append(task(job, number, part._replace(content=None), content))
         while len(sums) > 1:
             runs = (sums[at : at + FAN_IN] for at in range(0, len(sums), FAN_IN))
-            sums = [task(partial(sum_of, add), spec.List(*run)) for run in runs]
+            sums = [task(adder, spec.List(*run)) for run in runs]
         compute = dask.base.get_scheduler(scheduler=self.scheduler) or dask.threaded.get
         return compute(dask.optimization.cull(graph, sums[0].key)[0], sums[0].key)
 
