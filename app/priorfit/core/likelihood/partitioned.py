@@ -22,7 +22,7 @@ from priorfit.core.linalg.row_gram import Gram
 # An expansion is trusted while it misplaces the minimum by less than this many sds, and its
 # curvature is out by less than this share. One row's may be out by some times as much.
 NEGLIGIBLE, ROW_LEEWAY = 0.005, 4
-# Where a family has a shape, an expansion's slope misses up to this share of any move.
+# A slope misses up to this share of a move of the shape, or of any move if it is not convex.
 MISSED_BY_SHAPE = 0.1
 HARMLESS_SHARE = 0.15  # of the curvature in any direction, that outlying rows may give
 # One pass gives a shape's score over a window of its log, by interpolation between these nodes.
@@ -159,7 +159,7 @@ class Partitioned(Rows):
         by_column = matrix.moments(weights * moves)[1] / (matrix.moments(weights)[1] + TINY)
         reach = np.sqrt(max(by_column.max(), moves.max() / ROW_LEEWAY**2))
         variance = step @ at.gram.times(step) / (noise if self.family.has_scale else min(noise, 1))
-        missed = MISSED_BY_SHAPE if self.family.fits_shape else reach / 2
+        missed = reach / 2 if self.family.convex else MISSED_BY_SHAPE
         return bool(reach < NEGLIGIBLE and missed**2 * variance < NEGLIGIBLE**2)
 
     def moments(self, now: bool = True) -> Any:
