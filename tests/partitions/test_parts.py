@@ -16,6 +16,8 @@ from scipy.special import expit
 
 import priorfit
 from priorfit.errors import InvalidInput
+from priorfit.partitions.digest import Survey
+from priorfit.tables.read import from_python
 from tests.partitions.tap import Tap, marked_part, rows_seen
 from tests.support.service import SCRIPTS
 
@@ -108,6 +110,8 @@ CASES = {
         "cv": {"folds": 3},
     },
     "ordered": {"formula": "y ~ x + z", "cv": {"folds": 3, "ordered": True}},
+    "arithmetic": {"formula": "y ~ log(count + 1 - w * count / 3) + weekday(day):kind"},
+    "small smooth": {"formula": "y ~ x + s(z, k=4)"},
     "fold labels": {"formula": "y ~ x + z", "cv": {"folds": "kind"}},
 }
 
@@ -182,6 +186,25 @@ def test_a_bad_cell_names_its_file_and_row(frame, tmp_path, row):
     assert name in str(refusal.value)
     assert f"row {number} " in str(refusal.value)
     assert refusal.value.errors[0]["row"] == number
+
+
+def test_labels_that_clash_across_files_name_a_row(frame, tmp_path):
+    table = frame[["x", "y", "kind"]].copy()
+    table.loc[9_004, "kind"] = "A"
+    with pytest.raises(InvalidInput, match=r"row 5 of .*part\.11\.csv.* differ only in case"):
+        priorfit.fit(write(table, tmp_path, "csv"))
+
+
+def test_a_small_table_that_may_not_travel_is_dealt_as_in_memory(frame):
+    table, options = frame[::8], {"formula": "y ~ x + z", "cv": {"folds": 3}}
+    assert_same(priorfit.fit(dd.from_pandas(table, 3), **options), priorfit.fit(table, **options))
+
+
+def test_cells_of_text_are_not_shown_in_step():
+    names = {column: [f"{column}{row}" for row in range(80)] for column in ("name", "email")}
+    shown = Survey(None, 100).digest(0, from_python(names)).shown
+    rows = [[cell[len(name) :] for cell in shown[name].column.spellings().cells] for name in names]
+    assert np.mean(np.equal(*rows)) < 0.05
 
 
 def test_a_file_past_the_limit_is_read_by_row_groups(frame, tmp_path):
