@@ -168,8 +168,8 @@ class Partitioned(Rows):
     def level(self) -> float:
         return self.first_level
 
-    def pieces_at(self, places: Indices, now: bool = True) -> list[Observations]:
-        pieces = self.ask(places.tobytes(), None, lambda piece: piece.pieces_at(places), now=now)
+    def pieces_at(self, places: Indices) -> list[Observations]:
+        pieces = self.ask(places.tobytes(), None, lambda piece: piece.pieces_at(places))
         return [piece.under(self.family) for piece in pieces or ()]
 
     def reach(self, direction: Floats) -> Any:
