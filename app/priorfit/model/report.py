@@ -3,6 +3,7 @@
 import math
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -76,19 +77,23 @@ def _coefficients(spec: Spec, layout: Layout, report: Report, listed: Indices) -
     stated = [_as_stated(prior) for prior in statements]
     values = report.coefficients[:, listed].astype(object)
     values[~np.isfinite(report.coefficients[:, listed])] = None
-    summaries, applied = values.T.tolist(), report.applied[:, listed].T.tolist()
     noise = math.nan if report.noise is None else report.noise
-    described = {}
-    for at, name in enumerate(layout.names_of(listed)):
-        strength, unit, orthogonal, move = applied[at]
-        spelled = statements[assigned[at]].describe(strength, unit, noise)
-        prior = stated[assigned[at]] | {key: _tidy(value) for key, value in spelled.items()}
+
+    @cache  # A term's levels share theirs.
+    def prior(number: int, strength: float, unit: float, orthogonal: float, move: float) -> Any:
+        spelled = statements[number].describe(strength, unit, noise)
+        prior = stated[number] | {key: _tidy(value) for key, value in spelled.items()}
         if move and "loc" in prior:
             prior["loc"] += move
-        if orthogonal:
-            prior["basis"] = "orthogonal"
-        described[name] = dict(zip(SUMMARIES, summaries[at], strict=True), prior=prior)
-    return described
+        return prior | {"basis": "orthogonal"} if orthogonal else prior
+
+    priors = map(dict, map(prior, assigned.tolist(), *report.applied[:, listed].tolist()))
+    return {
+        name: {"estimate": at, "mean": mean, "sd": sd, "lower": low, "upper": high, "prior": own}
+        for name, at, mean, sd, low, high, own in zip(
+            layout.names_of(listed), *values.tolist(), priors, strict=True
+        )
+    }
 
 
 def _as_stated(prior: BasePrior) -> dict[str, Any]:
