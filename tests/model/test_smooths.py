@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.interpolate import make_smoothing_spline
 
 import priorfit
+from priorfit.core.linalg import precision
 from priorfit.errors import InvalidInput
 from tests.support.fits import FAMILIES, codes, draw, rows_of
 
@@ -188,6 +189,25 @@ def test_each_level_has_its_own_curve_and_mean():
         assert_allclose(model.predict(GRID | {"g": [level] * 19})["prediction"], truth, atol=0.35)
     with pytest.raises(InvalidInput, match=r"no curve .s\(x, by=g\)\[2\]"):
         model.predict({"x": [0.5], "g": [2]})
+
+
+@pytest.mark.parametrize(
+    ("family", "right"),
+    [("poisson", "z + s(x, by=g)"), ("gaussian", "s(z, k=8) + s(x, by=g) + (1 + z | h)")],
+)
+def test_eliminating_many_curves_changes_nothing(monkeypatch, family, right):
+    data, rng = wave(3000, family), np.random.default_rng(0)
+    data |= {
+        "g": np.arange(3000) % 17,
+        "h": rng.integers(70, size=3000),
+        "z": rng.normal(size=3000),
+    }
+    options, found = {"formula": f"y ~ {right}", "family": family}, []
+    for fewest in (precision.MANY_CURVED, np.inf):
+        monkeypatch.setattr(precision, "MANY_CURVED", fewest)
+        reply = priorfit.fit(data, **options).predict(data)
+        found.append(np.array([reply["prediction"], reply["mean_upper"]]))
+    assert 0 < np.abs(found[0] - found[1]).max() < 1e-6
 
 
 def test_a_season_goes_by_the_clock_and_has_no_end():

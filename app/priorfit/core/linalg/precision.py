@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg
 from scipy.linalg import lapack
 
-from priorfit.core.arrays import TINY, Floats, Indices, Mask
+from priorfit.core.arrays import NO_INDICES, TINY, Floats, Indices, Mask
 from priorfit.core.failures import NotConverged, Unidentified
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.covariance import Covariance, squared_lengths
@@ -25,6 +25,7 @@ LARGEST_QR, FAINTEST_PRIOR = 2_500, 1e-100  # columns; and the least pivot of on
 INVOLVED = 1e-6
 # Woodbury's identity divides by the ridge, so it cannot take one this far below the usual.
 WEAK_RIDGE = 1e-6
+MANY_CURVED = 300  # columns, from which it pays to eliminate curves one by one
 
 
 class Precision:
@@ -75,6 +76,9 @@ def factorize(squares: LeastSquares, ridge: Floats, free: Indices) -> Precision:
     gram = squares.gram
     if isinstance(gram, RowGram) and len(free) > gram.matrix.rows:
         return Wide(squares, gram, ridge, free)
+    by_curves = (curves := _separate_curves(squares, free)).size > max(MANY_CURVED, len(free) / 3)
+    if by_curves and (factor := ByCurves(squares, ridge, free, curves)).condition > POOR_CONDITION:
+        return factor
     blocked = Blocked(squares, ridge, free)
     if blocked.condition > POOR_CONDITION:
         return blocked
@@ -147,10 +151,12 @@ class Blocked(Precision):
             _, self.levels, self.reduced, explained = _eliminate(squares, ridge, free, cut)
             block -= explained
         if cut and self.condition:
-            self.upper, failed_at = lapack.dpotrf(block.T, overwrite_a=True)
-            self.weakest = failed_at - 1 if failed_at else cut - 1
-            scaled = self.upper / np.sqrt(total[:cut])
-            self.condition = 0 if failed_at else lapack.dpocon(scaled, 1)[0]
+            self._factor(block, total[:cut])
+
+    def _factor(self, block: Floats, diagonal: Floats) -> None:
+        self.upper, failed_at = lapack.dpotrf(block.T, overwrite_a=True)
+        self.weakest = (failed_at or len(block)) - 1
+        self.condition = 0 if failed_at else lapack.dpocon(self.upper / np.sqrt(diagonal), 1)[0]
 
     def _solve(self, scores: Floats) -> Floats:
         if not self.levels:
@@ -177,6 +183,48 @@ class Blocked(Precision):
             self._spread(self._root),
         )
         return replace(own, shared=np.hstack([root, own.shared]) if own.shared.size else root)
+
+
+def _separate_curves(squares: LeastSquares, free: Indices) -> Indices:
+    """Free curves of one width that share no row, as in `s(x, by=g)`. Each has a line."""
+    curves = [own for own in squares.joint if len(own.columns) == 1]
+    if sum(own.columns.size for own in curves) <= MANY_CURVED:
+        return NO_INDICES
+    panel, chosen = squares.gram.stored().panel, list[Indices]()
+    barred = np.isin(np.arange(len(panel)), free, invert=True)
+    reaches = [(own, panel[own.span].any(axis=0)) for own in curves]
+    for own, reach in sorted(reaches, key=lambda pair: np.count_nonzero(pair[1])):
+        if not barred[own.span].any() and (not chosen or len(chosen[0]) == own.columns.size):
+            chosen.append(own.columns[0])
+            barred[: panel.shape[1]] |= reach
+    return np.sort(chosen, axis=0)
+
+
+class ByCurves(Blocked):
+    """Separate curves are eliminated as levels are, and all else is dense."""
+
+    def __init__(
+        self, squares: LeastSquares, ridge: Floats, free: Indices, curves: Indices
+    ) -> None:
+        Precision.__init__(self, squares, free)
+        gram, inside, total = squares.gram.stored(), np.isin(free, curves), squares.diagonal + ridge
+        rest, self._ridge, self._order = free[~inside], ridge, np.argsort(inside, kind="stable")
+        own = gram.level_squares(curves) + ridge[curves][..., None] * np.eye(curves.shape[1])
+        self.levels = SeparateLevels(self.size, curves.ravel(), own)
+        self.reduced = self.levels.solve(cross := gram.crossed(rest, curves.ravel()).T)
+        self._factor(gram.block(rest) + np.diag(ridge[rest]) - cross.T @ self.reduced, total[rest])
+        inflation = np.vecdot(self.levels.roots, self.levels.roots) * total[curves]
+        self.condition = min(self.condition, 1 / inflation.max())
+
+    def _solve(self, scores: Floats) -> Floats:
+        return super()._solve(scores[self._order])[self._order.argsort()]
+
+    def covariance(self, rough: bool = False) -> Covariance:
+        """A model keeps it in the usual form."""
+        if not rough:
+            return Blocked(self.squares, self._ridge, self.free).covariance()
+        assert self.levels
+        return replace(self.levels.rough, shared=self._spread(self._root[self._order.argsort()]))
 
 
 class Orthogonal(Precision):
