@@ -32,6 +32,7 @@ RISE = 1e-10
 UNRESISTED = 1e-8
 INVOLVED = 1e-4  # a coefficient has at least this share of such a direction to be named
 PATIENCE, MOST_STEPS, MOST_HALVINGS = 20, 300, 60
+HASTY_STEPS = 1  # after the first, in which a path tunes its smooths and groups
 
 # From an expansion with a start, the last solution and a tolerance for any tuning.
 Solver = Callable[[Position, Solution | None, float], Solution]
@@ -50,6 +51,7 @@ def descend(
     # The wider the table, the slower a carried curvature may converge and still be the cheaper way.
     slowest_rate = min(max(cost / 400, 0.3), 0.5)
     drifts, point = [np.inf], at.point
+    hasty = goal.on_a_path and bool(before and problem.priors.blocks)
     for count in range(MOST_STEPS):
         # The strengths need be no more exact than the quadratic that they are tuned on.
         tuning = min(max(drifts[-1] ** 2 / 100, FINE), ROUGH)
@@ -69,6 +71,7 @@ def descend(
         if count >= 6 and drift > SETTLING and at.rows.family.link is not IDENTITY:
             _check_separation(problem, at.rows, solution, step)
         stalled = count >= PATIENCE and drift > max(drifts[-4:]) / 2
+        stalled |= hasty and count >= HASTY_STEPS
         # A coefficient on the edge of the face makes the tuned strengths jump back and forth.
         if stalled or (solution.at_jump and drift < SETTLING):
             solve = at_strengths_of(replace(solution, at_jump=True), solution.penalty)

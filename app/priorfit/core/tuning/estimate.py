@@ -21,6 +21,7 @@ from priorfit.core.tuning.fixed_point import fixed_point
 # The share by which a family's shape may still move: in the end, and along a path.
 SHAPE_TOLERANCE, QUICK_SHAPE_TOLERANCE = 1e-7, 3e-3
 MOST_SUBSET_SEARCHES = 10
+MANY_COLUMNS, PILOT_LEEWAY = 100, 0.03
 
 
 def estimate(problem: Problem, goal: Goal, before: Fit | None = None) -> Fit:
@@ -54,6 +55,9 @@ def _same_objective(one: Fit, other: Fit) -> bool:
 
 
 def _fit(problem: Problem, goal: Goal, before: Fit | None) -> Fit:
+    costly = not problem.rows.family.convex and problem.rows.curvature_cost > MANY_COLUMNS
+    if costly and not (before or goal.quick):  # The rival modes need not be exact to be compared.
+        before = _fit(problem, replace(goal, leeway=PILOT_LEEWAY), None)
     if before:
         return _fit_from(problem, goal, before.position, before.solution)
     fit = _fit_from(problem, goal, first_position(problem, goal, _fit_from))
