@@ -210,3 +210,13 @@ def test_of_two_faulty_long_columns_the_first_is_named():
     cells = np.tile(["red", "Red", "blue"], 10_000)
     with pytest.raises(InvalidInput, match="'a'"):
         fit({"a": cells, "b": cells[::-1], "y": np.arange(len(cells))})
+
+
+@pytest.mark.parametrize("rows_are", ["plain", "sorted", "rarely set"])
+def test_a_start_from_some_of_the_rows_ends_at_the_optimum(rows_are):
+    X, y = sparse_table(6, "binomial", 30_000, 80)
+    X = X[:, :30]
+    X[:, 1] = X[:, 1] > np.quantile(X[:, 1], 0.997) if rows_are == "rarely set" else X[:, 1]
+    order = X[:, 0].argsort() if rows_are == "sorted" else np.arange(len(y))
+    options = {"X": X[order], "y": y[order], "family": "binomial", "posterior": False}
+    assert_optimal(fit(**options, prior={"type": "normal", "lambda": 1}), X, y)

@@ -46,7 +46,7 @@ def _cpu_quotas(root: Path) -> Iterator[float]:
 _QUOTA_FILES = (["{}/cpu.max"], ["cpu/{}/cpu.cfs_quota_us", "cpu/{}/cpu.cfs_period_us"])
 CORES = min(usable_cores(), 8)
 CELLS_WORTH_A_SHARE = 400_000
-SHARES_A_CORE = 6
+SHARES_A_CORE = 3
 SHORTEST_SHARE = 256  # rows; shorter pieces of columns are slow to read
 TURN_SECONDS = 0.005
 

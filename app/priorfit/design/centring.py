@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from priorfit.core.arrays import TINY, Floats
+from priorfit.core.kernels.blocks import level_sums
 from priorfit.core.kernels.scan import Scan, scan
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.basis import Basis
@@ -39,16 +40,15 @@ class Typical:
 
     @classmethod
     def of(cls, inputs: Inputs, features: tuple[str, ...], weights: Floats) -> "Typical":
-        parts = weights / (total := float(weights.sum()))
-        is_even = not np.count_nonzero(weights != weights[0])
+        total, is_even = float(weights.sum()), not np.count_nonzero(weights != weights[0])
         scanned = inputs.features[0] + inputs.scanned.total / inputs.rows
-        means = scanned if is_even else parts @ inputs.features
+        means = scanned if is_even else weights @ inputs.features / total
         shares = {}
         for name, (levels, codes) in inputs.labels.items():
-            found = np.bincount(codes, parts)
+            found = level_sums(codes.astype(np.int32)[None], None, weights, len(levels)) / total
             commonest = (-found).argsort(kind="stable")[:LABELS_COUNTED].tolist()
             shares[name] = {levels[at]: float(found[at]) for at in commonest}
-        extras = {name: float(parts @ values) for name, values in inputs.extras.items()}
+        extras = {name: float(weights @ values) / total for name, values in inputs.extras.items()}
         return cls(total, means[inputs.places(features)], extras, shares)
 
     def after(self, earlier: "Typical", forget: float) -> "Typical":

@@ -21,6 +21,7 @@ EMPTY = 'the cell is empty. Fill it in, or set "missing": "drop" to leave such r
 # A time in days is rounded, and 07:00 must not fall in the hour before. This is 0.09 ms.
 ROUNDING = 1e-9
 _FIRST = np.zeros(1, np.intp)
+_SENTINELS = np.array(sorted(SENTINELS))
 _DOMAINS = {
     "log": "takes the log of a value that is not above zero",
     "log1p": "takes the log of a value that is not above zero",
@@ -150,11 +151,11 @@ class Inputs:
 
     def warn_of_suspects(self, seen: Mapping[str, Sequence[float]]) -> None:
         """Of cells that may be meant as missing. `seen` has the features' earlier ranges."""
-        lowest, highest = self.scanned.lowest.tolist(), self.scanned.highest.tolist()
-        if not SENTINELS.isdisjoint(lowest + highest):
-            for at, name in enumerate(self.names):
-                if lowest[at] in SENTINELS or highest[at] in SENTINELS:
-                    warn_of_sentinels(self.table, name, self.features[:, at], seen.get(name, ()))
+        ends = np.array(self.scanned[:2])
+        nearest = _SENTINELS.take(_SENTINELS.searchsorted(ends), mode="clip")
+        for at in (nearest == ends).any(axis=0).nonzero()[0].tolist():
+            name = self.names[at]
+            warn_of_sentinels(self.table, name, self.features[:, at], seen.get(name, ()))
         for name, values in self.extras.items():
             if values.min() in SENTINELS or values.max() in SENTINELS:
                 warn_of_sentinels(self.table, name, values)

@@ -143,7 +143,7 @@ class Layout:
             if term.categories:
                 cells, places = inputs.cells(term.categories)
                 found = term.cells.find(cells)
-                first += np.array(found, np.int32)[places[rows]] * term.width
+                first = (first + np.array(found, np.int32) * term.width).take(places[rows])
             for column, value in basis:
                 codes[line, rows] = first + column
                 if values is not None:

@@ -56,10 +56,15 @@ class ActiveSet:
         self._count, arrived = _descend(program, self._face, self._count, slack, scratch)
         return arrived
 
+    def approach(self, edges: Floats) -> None:
+        """Go near the minimum. The next `run` starts with a guess."""
+        no_rest, self._count = np.zeros(edges.shape), 0
+        no_rest[2] = self._newcomers = 1
+        descend_coordinates((self._block, self.score, self.point, edges), no_rest, SWEEPS, 0.0)
+
     def _guess_face(self, program: Program) -> int:
         (block, _, point, (corner, weight, lower, upper)), (factor, members) = program, self._face
-        no_rest = np.repeat([[0.0], [0.0], [1.0], [0.0]], len(point), axis=1)
-        descend_coordinates(program, no_rest, SWEEPS, 0.0)
+        self.approach(program[3])
         on_face = (lower < point) & (point < upper) & ((point != corner) | (weight == 0))
         count = len(free := on_face.nonzero()[0])
         if count > FEW_MEMBERS:

@@ -1,7 +1,6 @@
 """Arithmetic on a block of rows: its dense cells, their products, and its categories.
 
-A `Block` is a window on a table's contiguous lines, which are its rows or its columns. Its cells
-are centred by one number for the line and one for the place along it; one of the two is zero.
+A `Block` is a window on a table's contiguous lines, which are its rows or its columns.
 Four lines go together, to share their loads. Products are taken in a tile that stays in the cache.
 
 `Levels` have a line of `codes` for each term, and one of `values`, or none if all are 1. A code
@@ -19,18 +18,11 @@ BLOCK, BAND = 256, 128  # rows; and columns whose tile fits in the cache
 CACHE_LINE = 64  # bytes
 
 Four = tuple[float, float, float, float]
-FourPlaces = tuple[int, int, int, int]
-# The lines, the first line, the first place along them, and the two centres.
-Block = tuple[Floats, int, int, Floats, Floats]
+FourPlaces = tuple[Any, Any, Any, Any]
+# The lines, whether they are rows, the first row, and the columns' centres.
+Block = tuple[Floats, bool, int, Floats]
 # The codes, the values, the block's first row, and a block of ones.
 Levels = tuple[Codes, Floats, int, Floats]
-
-
-@helper
-def window(lines: Floats, by_row: bool, start: int, center: Floats, zeros: Floats) -> Block:
-    """The rows from `start`, as many as there are `zeros`."""
-    of_line, of_place = (zeros, center) if by_row else (center, zeros)
-    return lines, start * by_row, start * (not by_row), of_line, of_place
 
 
 @strict_helper
@@ -40,65 +32,72 @@ def gap(cell: float, center: float) -> float:
 
 
 @helper
-def four_places(count: int, line: int) -> FourPlaces:
-    """Lines a quarter of the way apart, which memory serves side by side. The last may repeat."""
-    apart, last = (count + 3) // 4, count - 1
-    return line, min(line + apart, last), min(line + 2 * apart, last), min(line + 3 * apart, last)
+def four_places(count: int, first: int) -> FourPlaces:
+    """Lines a quarter of the way apart, which memory serves side by side. The first may repeat."""
+    apart = (count + 3) // 4
+    b, c, d = first + apart, first + 2 * apart, first + 3 * apart
+    return first, b if b < count else first, c if c < count else first, d if d < count else first
 
 
 @helper
-def four_numbers(numbers: Floats, line: int) -> Four:
-    """The numbers at `four_places`, with zero for a repeat."""
-    count, apart = len(numbers), (len(numbers) + 3) // 4
-    b = numbers[line + apart] if line + apart < count else 0.0
-    c = numbers[line + 2 * apart] if line + 2 * apart < count else 0.0
-    return numbers[line], b, c, numbers[line + 3 * apart] if line + 3 * apart < count else 0.0
+def four_numbers(numbers: Any, places: FourPlaces) -> Four:
+    """With zero for a repeat."""
+    a, b, c, d = places
+    return numbers[a], numbers[b] * (b != a), numbers[c] * (c != a), numbers[d] * (d != a)
 
 
 @helper
-def _four_lines(block: Block, line: int) -> tuple[FourPlaces, Four]:
-    """Their numbers in the table, and their centres."""
-    first, of_line = block[1], block[3]
-    a, b, c, d = four_places(len(of_line), line)
-    centers = of_line[a], of_line[b], of_line[c], of_line[d]
-    return (first + a, first + b, first + c, first + d), centers
+def nonzero(numbers: Floats, room: Indices) -> int:
+    """Put their places at the start of `room`, and count them."""
+    count = 0
+    for place in range(len(numbers)):
+        room[np.uintp(count)] = place
+        count += numbers[place] != 0
+    return count
 
 
 @helper
-def _four_gaps(block: Block, lines: FourPlaces, centers: Four, at: Any) -> Four:
-    table, more = block[0], block[4][at]
-    place = np.uintp(block[2]) + np.uintp(at)  # or Numba checks for a negative index
+def _four_lines(lines: Indices, first: int) -> FourPlaces:
+    a, b, c, d = four_places(len(lines), first)
+    a, b, c, d = lines[np.uintp(a)], lines[np.uintp(b)], lines[np.uintp(c)], lines[np.uintp(d)]
+    return np.uintp(a), np.uintp(b), np.uintp(c), np.uintp(d)  # or Numba checks their signs
+
+
+@helper
+def _four_gaps(block: Block, lines: FourPlaces, mids: Four, at: Any) -> Four:
+    table, by_row, start, center = block
+    if by_row:
+        mids = center[at], center[at], center[at], center[at]
+    first, place = np.uintp(start * by_row), np.uintp(start * (not by_row)) + np.uintp(at)
     return (
-        gap(table[lines[0], place], centers[0] + more),
-        gap(table[lines[1], place], centers[1] + more),
-        gap(table[lines[2], place], centers[2] + more),
-        gap(table[lines[3], place], centers[3] + more),
+        gap(table[first + lines[0], place], mids[0]),
+        gap(table[first + lines[1], place], mids[1]),
+        gap(table[first + lines[2], place], mids[2]),
+        gap(table[first + lines[3], place], mids[3]),
     )
 
 
 @helper
-def add_dots(block: Block, vector: Floats, sums: Floats) -> None:
-    """Add each line's product with `vector` to that line's sum."""
-    apart = (len(sums) + 3) // 4
-    for line in range(apart):
-        lines, centers = _four_lines(block, line)
-        found = (0.0, 0.0, 0.0, 0.0)
+def add_dots(block: Block, lines: Indices, vector: Floats, sums: Floats) -> None:
+    """Add each of these lines' product with `vector` to that line's sum."""
+    for first in range((len(lines) + 3) // 4):
+        a, b, c, d = four = _four_lines(lines, first)
+        found = four_numbers(sums, four)
+        mids = (0.0, 0.0, 0.0, 0.0) if block[1] else four_numbers(block[3], four)
         for at in range(len(vector)):
-            found = plus(found, vector[at], _four_gaps(block, lines, centers, at))
-        for part in range(4):
-            if line + part * apart < len(sums):
-                sums[line + part * apart] += found[part]
+            found = plus(found, vector[at], _four_gaps(block, four, mids, at))
+        sums[d], sums[c], sums[b], sums[a] = found[3], found[2], found[1], found[0]
 
 
 @helper
-def add_lines(block: Block, multiples: Floats, total: Floats) -> None:
-    """Add each line, times its multiple, to `total`."""
-    apart = (len(multiples) + 3) // 4
-    for line in range(apart):
-        lines, centers = _four_lines(block, line)
-        by = four_numbers(multiples, line)
-        for at in range(len(total) if by[0] or by[1] or by[2] or by[3] else 0):
-            total[at] += dot(by, _four_gaps(block, lines, centers, at))
+def add_lines(block: Block, lines: Indices, multiples: Floats, total: Floats) -> None:
+    """Add each of these lines, times its multiple, to `total`."""
+    for first in range((len(lines) + 3) // 4):
+        four = _four_lines(lines, first)
+        by = four_numbers(multiples, four)
+        mids = (0.0, 0.0, 0.0, 0.0) if block[1] else four_numbers(block[3], four)
+        for at in range(len(total)):
+            total[at] += dot(by, _four_gaps(block, four, mids, at))
 
 
 @helper
@@ -120,20 +119,20 @@ def empty_tile(height: int, dtype: str) -> Floats:
 
 
 @helper
-def fill_tile(block: Block, by_row: bool, columns: Indices, weights: Floats, tile: Floats) -> None:
+def fill_tile(block: Block, columns: Indices, weights: Floats, tile: Floats) -> None:
     """A line for the ones and for each of the `columns`, times the roots of the rows' weights."""
-    lines, first, start, of_line, _ = block
+    lines, by_row, start, center = block
     roots, count = tile[0], len(weights)
     for row in range(count):
         roots[row] = np.sqrt(weights[row])
     for place in range(0 if by_row else len(columns)):
-        filled, cells, mid = tile[1 + place], lines[columns[place], start:], of_line[columns[place]]
+        filled, cells, mid = tile[1 + place], lines[columns[place], start:], center[columns[place]]
         for row in range(count):
             filled[row] = gap(cells[row], mid) * roots[row]
     # Four rows go together, so that the table is read in order and the stores are neighbours.
     for row in range(0, count if by_row else 0, 4):
-        at, last = first + row, first + count - 1
-        rows = at, min(at + 1, last), min(at + 2, last), min(at + 3, last)
+        b, c, d = min(row + 1, count - 1), min(row + 2, count - 1), min(row + 3, count - 1)
+        rows = np.uintp(row), np.uintp(b), np.uintp(c), np.uintp(d)
         by = roots[row], roots[row + 1], roots[row + 2], roots[row + 3]
         for place in range(len(columns)):
             filled = tile[1 + place, row:]

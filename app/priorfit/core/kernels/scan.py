@@ -43,7 +43,8 @@ def scan(table: Floats, weights: Floats, center: Floats) -> Scan:
 def _scan_rows(table: Lines, weights: Vector, center: Vector, found: Out[Lines]) -> None:
     lowest, highest, total, squares = found[0], found[1], found[2], found[3]
     for row in range((len(table) + 3) // 4):
-        rows, by = four_places(len(table), row), four_numbers(weights, row)
+        rows = four_places(len(table), row)
+        by = four_numbers(weights, rows)
         a, b, c, d = table[rows[0]], table[rows[1]], table[rows[2]], table[rows[3]]
         for at in range(len(center)):
             lowest[at] = min(lowest[at], a[at], b[at], c[at], d[at])

@@ -125,9 +125,11 @@ class Observations(Rows):
 
     def deviances(self, thetas: Floats) -> Floats:
         """The deviance at each column."""
-        totals = np.zeros(thetas.shape[1])
+        totals, used = np.zeros(thetas.shape[1]), np.flatnonzero(thetas.any(axis=1))
+        is_sparse = self.wide and 4 * len(used) < len(thetas)
         for rows, chunk in self.matrix.chunks():
-            eta = chunk.times(thetas).T + (0 if self.offset is None else self.offset[rows])
+            eta = thetas[used].T @ chunk.columns(used) if is_sparse else chunk.times(thetas).T
+            eta += 0 if self.offset is None else self.offset[rows]
             deviance = self.family.deviance(self.target[rows], self.anchor[rows], eta)
             totals += deviance @ self.weights[rows]
         return totals

@@ -35,8 +35,10 @@ class Matrix:
     size: int
     runs: Runs = ()
     surveyed: Scan | None = None  # the dense columns' scan about `center`, at unit weights
-    # Without categories, its Gram matrices may be in single precision, or of some columns only.
+    # Without categories, its Gram matrices may be in single precision, and then estimated from
+    # a share of the rows; or of some columns only.
     single: bool = False
+    sampled: float = 1.0
     curved: Indices | None = None
 
     @classmethod
@@ -85,8 +87,11 @@ class Matrix:
 
     def take(self, rows: slice | Indices) -> "Matrix":
         values = None if self.values is None else _along(self.values, rows)
-        by_column = self.dense.flags.f_contiguous and not isinstance(rows, slice)
-        dense = _along(self.dense.T, rows).T if by_column else self.dense[rows]
+        if isinstance(rows, slice) or not self.dense.flags.forc:
+            dense = self.dense[rows]
+        else:  # twice as quick
+            by_column = self.dense.flags.f_contiguous
+            dense = _along(self.dense.T, rows).T if by_column else self.dense.take(rows, axis=0)
         return Matrix(dense, self.center, _along(self.codes, rows), values, self.size, self.runs)
 
     def shares(self, more: int = 0, results: int = 0) -> list[slice]:

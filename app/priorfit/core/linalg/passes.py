@@ -20,8 +20,8 @@ from priorfit.core.linalg.gram import StoredGram, columns_in
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.threads import in_parallel
 
-# The lines of `work`: what a family's `derivatives` is given, what it returns, and two constants.
-TARGET, ANCHOR, ETA, LOSS, PULL, BEND, INFORMATION, ZEROS, ONES = range(9)
+# The lines of `work`: what a family's `derivatives` is given, what it returns, and ones.
+TARGET, ANCHOR, ETA, LOSS, PULL, BEND, INFORMATION, ONES = range(8)
 # Single precision serves for correlations with no smaller eigenvalue, and squares in this range.
 LEAST_EIGENVALUE, SINGLE_RANGE = 1e-3, 1e25
 _NO_VECTOR, _NO_LINES, _NO_SINGLES = np.empty(0), np.empty((0, 0)), np.empty((0, 0), np.float32)
@@ -79,10 +79,10 @@ def total_rows(
 
     def total_share(share: slice) -> list[Floats]:
         tile = blocks.empty_tile(height, "f" if single else "d") if with_gram else _NO_LINES
-        work = np.zeros((ONES + 1, BLOCK))
-        room = (work, _NO_LINES, tile) if single else (work, tile, _NO_SINGLES)
+        work = np.zeros((ONES + 1, BLOCK)), np.empty(max(BLOCK, end), np.intp), np.arange(end - 1)
+        room = (*work, _NO_LINES, tile) if single else (*work, tile, _NO_SINGLES)
         sums = np.zeros(size + 1), np.zeros((levels, max(head, height))), np.zeros((levels, width))
-        totals = _sweep(*inputs, (share.start, share.stop), room, curvatures, sums)
+        totals = _sweep(*inputs, (share.start, share.stop, matrix.sampled), room, curvatures, sums)
         return [np.array(totals), *sums]
 
     more_cells = height**2 // 64 + with_gram * 3 * len(matrix.codes) ** 2
@@ -170,8 +170,8 @@ def _sweep(
     observed: tuple[Vector, Vector, Vector, Vector],
     table: tuple[Lines, bool, Out[Vector], Codes, Lines],
     point: tuple[Out[Vector], bool, Places],
-    span: tuple[int, int],
-    room: tuple[Out[Lines], Out[Lines], Out[Annotated[Floats, "float32", 2]]],
+    span: tuple[int, int, float],
+    room: tuple[Out[Lines], Out[Places], Places, Out[Lines], Out[Annotated[Floats, "float32", 2]]],
     curvatures: Out[Vector],
     sums: tuple[Out[Vector], Out[Lines], Out[Lines]],
 ) -> tuple[float, float]:
@@ -182,11 +182,12 @@ def _sweep(
     """
     (address, shape, expected), (target, anchor, weights, offset) = family, observed
     (lines, by_row, center, codes, values), (theta, moves, curved) = table, point
-    (first, last), (work, tile, single_tile), (slope, panel, diagonal) = span, room, sums
+    (first, last, sampled), (slope, panel, diagonal) = span, sums
+    work, places, every, tile, single_tile = room
     deviance, pearson, end, work[ONES] = 0.0, 0.0, 1 + len(center), 1.0
     for start in range(first, last, BLOCK):
         count = min(BLOCK, last - start)
-        block = blocks.window(lines, by_row, start, center, work[ZEROS, :count])
+        block, own = (lines, by_row, start, center), weights[start : start + count]
         levels = codes, values, start, work[ONES]
         eta, pulls = work[ETA, :count], work[PULL, :count]
         bends = work[INFORMATION if expected else BEND, :count]
@@ -194,28 +195,33 @@ def _sweep(
             at = np.uintp(start + row)
             work[TARGET, row], work[ANCHOR, row] = target[at], anchor[at]
             eta[row] = theta[0] + (offset[at] if len(offset) else 0.0)
+        # Rows that are held out, and columns that have no coefficient, are skipped.
+        used = places[: blocks.nonzero(own if by_row else theta[1:end], places)]
         if not by_row:
-            blocks.add_lines(block, theta[1:end], eta)
+            blocks.add_lines(block, used, theta[1:end], eta)
         elif moves:
-            blocks.add_dots(block, theta[1:end], eta)
+            blocks.add_dots(block, used, theta[1:end], eta)
         blocks.add_levels(levels, theta, eta)
         compiled.call_back(address, work, shape)
-        loss, chi, pull = _weigh(weights[start : start + count], work)
+        loss, chi, pull = _weigh(own, work)
         deviance, pearson, slope[0] = deviance + loss, pearson + chi, slope[0] + pull
         if by_row:
-            blocks.add_lines(block, pulls, slope[1:end])
+            blocks.add_lines(block, used, pulls, slope[1:end])
         else:
-            blocks.add_dots(block, pulls, slope[1:end])
+            blocks.add_dots(block, every, pulls, slope[1:end])
         blocks.add_level_sums(levels, pulls, slope)
         for row in range(count if len(curvatures) else 0):
             curvatures[np.uintp(start + row)] = bends[row]
         if len(tile):
-            blocks.fill_tile(block, by_row, curved, bends, tile)
+            blocks.fill_tile(block, curved, bends, tile)
             blocks.add_products(tile, count, panel)
             blocks.add_level_products(levels, tile[:end], bends, panel, diagonal, work[LOSS])
         if len(single_tile):
-            blocks.fill_tile(block, by_row, curved, bends, single_tile)
-            blocks.add_products(single_tile, count, panel)
+            some = bends[: max(int(sampled * count), 1)]
+            for row in range(len(some)):
+                some[row] *= count / len(some)
+            blocks.fill_tile(block, curved, some, single_tile)
+            blocks.add_products(single_tile, len(some), panel)
     return deviance, pearson
 
 

@@ -9,8 +9,10 @@ from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.linalg.passes import column_sums, products
+from priorfit.core.threads import in_parallel, spans
 
 FIRST_ROOM = 500_000  # cells
+PRODUCTS_A_CELL = 10  # in a matrix product, take as long as one cell in a pass
 
 
 class RowGram:
@@ -50,7 +52,7 @@ class RowGram:
         if self._source is not None:
             plain, basis = self._source
             return basis.adjoint(plain.times(basis.apply(vector)))
-        if not len(used := np.flatnonzero(vector)):
+        if not len(used := (vector != 0).nonzero()[0]):
             return np.zeros_like(vector)
         if len(used) > self.matrix.rows or self.matrix.rows > self.matrix.size:
             return products(self.matrix, self.weights, vector, with_gram=False).slope
@@ -91,9 +93,11 @@ class RowGram:
 
     def crossed(self, wanted: Indices, among: Indices) -> Floats:
         others, places = self._keep(among), self._keep(wanted)
-        if 2 * len(others) < len(self._kept):
-            return self._kept[places] @ self._kept[others].T
-        return (self._kept[places] @ self._kept.T).take(others, axis=1)
+        kept, rows = self._kept, self._kept[places]
+        if 2 * len(others) < len(kept):
+            return rows @ kept[others].T
+        shares = spans(len(kept), kept.size * len(rows) // PRODUCTS_A_CELL)
+        return np.hstack(in_parallel(lambda some: rows @ kept[some].T, shares)).take(others, axis=1)
 
     def whitened(self, wanted: Indices, scales: Floats) -> tuple[Floats, Floats]:
         """W with W Wᵀ = (I + AᵀA)⁻¹, and A W, where A is `rows(wanted)` times `scales`.

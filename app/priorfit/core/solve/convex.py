@@ -10,7 +10,8 @@ from priorfit.core.failures import NotConverged, Unidentified
 from priorfit.core.kernels.active_set import ActiveSet, fill_excess
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.linalg.precision import Precision, factorize
+from priorfit.core.linalg.levels import CrossedLevels
+from priorfit.core.linalg.precision import Blocked, Precision, factorize
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.priors.penalty import Penalty
 
@@ -18,10 +19,11 @@ from priorfit.core.priors.penalty import Penalty
 TOLERANCE = 1e-10
 # What rounding leaves of a sum's terms: about a hundred units in the last place.
 ROUNDING = 2e-14
+SOUND = 1e-4  # a reciprocal condition number
 # With no more coordinates than this, all are in the working set from the start.
 ALL_COORDINATES = 300
 MOST_ADMITTED, NEARLY = 100, 0.95
-FIRST_ROOM = 768  # coordinates; growing past it costs a copy
+FIRST_ROOM = 776  # coordinates; growing past it costs a copy, and 768 would share cache sets
 MOST_ROUNDS = 200
 # Where fewer than this share of coordinates have corners, the others are best eliminated.
 FEW_CORNERS = 0.1
@@ -117,6 +119,8 @@ def minimize_convex(squares: LeastSquares, penalty: Penalty, start: Floats) -> M
     for attempt in range(MOST_ROUNDS):
         if penalty.is_smooth:
             found = found.stepped()
+            if _is_direct(found.precision) and np.isfinite(found.point.sum()):
+                return found
         else:
             found = Minimum(squares, penalty, _choose_face(conditions, found.point, smooth), smooth)
             if attempt or len(squares.basis.coupled):
@@ -125,6 +129,12 @@ def minimize_convex(squares: LeastSquares, penalty: Penalty, start: Floats) -> M
         if not len(broken := conditions.broken(found.point)):
             return found
     raise NotConverged(broken)
+
+
+def _is_direct(factor: Precision) -> bool:
+    """Whether its step is exact but for a few digits, and so needs no check."""
+    direct = isinstance(factor, Blocked) and not isinstance(factor.levels, CrossedLevels)
+    return direct and factor.condition > SOUND and not len(factor.squares.basis.coupled)
 
 
 class Conditions:
@@ -170,29 +180,33 @@ class WorkingSet:
         """Go to the minimum under these lasso weights, and say if that surely came."""
         conditions, point = self.conditions, self.point
         conditions.edges[1] = lasso / 2
-        if not self._is_whole:
-            self._admit_violators(conditions.excess(point, self._score, self._slack))
+        crowded = not self._is_whole and self._admit_violators(
+            conditions.excess(point, self._score, self._slack)
+        )
         while True:
             edges = conditions.edges.take(self._columns, axis=1)
-            arrived = self._active.run(edges, self._slack[self._columns] / 2)
+            if crowded:  # Others wait to come in, so this minimum is not the last.
+                self._active.approach(edges)
+            arrived = not crowded and self._active.run(edges, self._slack[self._columns] / 2)
             point[self._columns] = self._active.point
             if self._is_whole:
                 return arrived
             self._score = conditions.score(point)
             excess = conditions.excess(point, self._score, self._slack)
-            if not (excess[self._outside] > 1).any():
+            if not (crowded or np.count_nonzero((excess > 1) & self._outside)):
                 return bool(excess.max() <= 1)
             # Those that nearly violate come too, as each that is missed costs another round.
             nearly = conditions.excess(point, self._score, self._slack, NEARLY)
-            self._admit_violators(np.maximum(excess, nearly))
+            crowded = self._admit_violators(np.maximum(excess, nearly))
 
-    def _admit_violators(self, excess: Floats) -> None:
-        """The other coordinates that want to move or, if many, the worst of them."""
-        new = np.flatnonzero((excess > 1) & self._outside)
-        if len(new) > (room := max(MOST_ADMITTED, len(self._columns) // 5)):
+    def _admit_violators(self, excess: Floats) -> bool:
+        """The other coordinates that want to move or, if too many, which it says, the worst."""
+        new = ((excess > 1) & self._outside).nonzero()[0]
+        if crowded := len(new) > (room := max(MOST_ADMITTED, len(self._columns) // 5)):
             new = np.sort(new[np.argpartition(-excess[new], room)[:room]])
         if len(new):
             self._admit(new)
+        return crowded
 
     def _admit(self, new: Indices) -> None:
         known, self._columns = len(self._columns), np.concatenate([self._columns, new])

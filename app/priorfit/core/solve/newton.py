@@ -26,6 +26,7 @@ TOLERANCE, COSTLY_TOLERANCE, UPDATE_TOLERANCE = 1e-7, 1e-4, 1e-3
 FINE, ROUGH = 1e-10, 1e-2
 # A step that moves no predictor further than this is one of the last.
 SETTLING = 0.01
+QUADRATIC_RATE = 0.3  # after a step on its own curvature, the next is about this times its square
 # The share by which rounding may seem to raise the objective.
 RISE = 1e-10
 # A direction separates if the rows that resist it move by less than this share of the others.
@@ -76,7 +77,8 @@ def descend(
         if stalled or (solution.at_jump and drift < SETTLING):
             solve = at_strengths_of(replace(solution, at_jump=True), solution.penalty)
         # The last expansion must be exact, so it is made as soon as it is expected to suffice.
-        expected = drift * min(drift / drifts[-1], 0.5) if count else drift
+        rate = drift * QUADRATIC_RATE if at.exact else drift / drifts[-1] if count else 1
+        expected = drift * min(rate, 0.5)
         brisk = drift < min(drifts[-1] * (0.5 if quick else slowest_rate), 2)
         reuse = cost > 0 and brisk and (quick or expected > tolerance / 2)
         if not at.rows.trusts(at.squares.quadratic, basis.apply(point := solution.minimum.point)):

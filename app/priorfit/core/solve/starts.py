@@ -17,7 +17,10 @@ from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Fit, Goal, Position
 
 SAMPLE_SHARE, SAMPLE_ROWS_PER_COLUMN, RUN = 16, 12, 8
+SCREENING_SHARE = 12  # for least squares, where a column that it misses costs two more passes
 SAMPLE_LEEWAY = 0.2  # about the error that sampling leaves anyway
+FIRST_CURVATURE = 0.375  # this share of the rows gives it as well as the rough start allows
+TYPICAL, RECOGNISABLE = 0.2, 1.5  # the most that it misjudges the log of a column's square
 # A coefficient on its corner is in play once its score is this share of what would move it.
 WITHIN_REACH = 0.75
 MOST_IN_PLAY, MOST_NARROWINGS = 0.5, 3
@@ -49,10 +52,10 @@ def first_position(problem: Problem, goal: Goal, fit_from: Fitter) -> Position:
     return Position(rows, problem.squares, problem.start)
 
 
-def _rough(rows: Observations) -> Observations:
+def _rough(rows: Observations, sampled: float = 1.0) -> Observations:
     """With their curvature in single precision, where that halves its cost."""
     single = not (len(rows.matrix.codes) or rows.wide)
-    return replace(rows, matrix=replace(rows.matrix, single=single))
+    return replace(rows, matrix=replace(rows.matrix, single=single, sampled=sampled))
 
 
 def _is_tall(rows: Observations) -> bool:
@@ -61,7 +64,8 @@ def _is_tall(rows: Observations) -> bool:
 
 
 def _sample_size(rows: Observations) -> int:
-    return max(rows.length // SAMPLE_SHARE, SAMPLE_ROWS_PER_COLUMN * rows.matrix.size)
+    share = SCREENING_SHARE if rows.is_linear else SAMPLE_SHARE
+    return max(rows.length // share, SAMPLE_ROWS_PER_COLUMN * rows.matrix.size)
 
 
 def _may_be_sparse(problem: Problem, rows: Observations) -> bool:
@@ -87,7 +91,8 @@ def _from_sample(
     fit = fit_from(problem, replace(goal, leeway=SAMPLE_LEEWAY), start)
     gram, theta = fit.position.squares.quadratic.gram, fit.theta
     seen, whole = level.quadratic.gram.diagonal + TINY, problem.moments.diagonal + TINY
-    typical = (np.abs(np.log(seen / seen[0] / (whole / whole[0]))) < 0.2).all()
+    misjudged = np.abs(np.log(seen / seen[0] / (whole / whole[0]))).max()
+    typical = misjudged < TYPICAL
     if not typical:
         # What a handful of sampled rows said of a rare column is better left unsaid.
         variances = 1 / share / gram.diagonal
@@ -97,7 +102,11 @@ def _from_sample(
     carries = typical and sample.matrix.width > FEWEST_CARRIED
     if rows.is_linear and not (carries and np.mean(theta == 0) > 0.2):
         return None
-    first = _rough(rows) if sample.matrix.single else rows
+    if not (typical or rows.family.fits_shape) and misjudged < RECOGNISABLE:
+        # Its curvature is good for one step, after which the whole's will last.
+        before = position_at(problem, theta, gram)
+        theta = fit_from(problem, replace(goal, leeway=np.inf), before).theta
+    first = _rough(rows, FIRST_CURVATURE if typical else 1.0) if sample.matrix.single else rows
     at = position_at(problem, theta, gram if carries else None, first)
     better = at.squares.quadratic.value < problem.null.value
     return replace(at, rows=rows, exact=False) if better else None

@@ -242,7 +242,7 @@ class Tableau:
         self._lines -= lines[:, owners].T @ scaled
         self._lines[self._places[owners], owners], self._waiting = self.pivots[owners], 0
         if self._places[wanted] < 0:
-            gains = np.nan_to_num(self.gains)
+            gains = np.fmin(self.gains, 1 / ROOT_TINY)
             gains[owners], gains[wanted] = -np.inf, np.inf
             new = np.argsort(-gains)[: min(FEW + len(owners) // 4, len(gains) - len(owners))]
             rows = self._choice.rows(new)

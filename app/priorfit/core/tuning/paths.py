@@ -116,4 +116,5 @@ class RidgePath:
 
     def row_variances(self, matrix: Matrix) -> Floats:
         """Of each row's predictor, with a line for each strength."""
-        return np.asarray(self.gains.T @ np.square(matrix.times(self.axes)).T)
+        along = matrix.times(self.axes)
+        return np.asarray(self.gains.T @ np.square(along, out=along).T)
