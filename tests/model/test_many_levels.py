@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 
 import priorfit
 from priorfit.core.linalg import levels
+from priorfit.core.solve import convex
 from priorfit.design import layout
 from priorfit.limits import Limits
 from priorfit.model import report
@@ -234,3 +235,25 @@ def test_a_subset_beside_many_levels_takes_memory_in_proportion():
     assert model["coefficients"]["z"]["estimate"] == 0
     assert model["coefficients"]["x"]["estimate"] == pytest.approx(0.3, abs=0.03)
     assert peak < 150e6  # A square of the levels would take 700 MB.
+
+
+@pytest.mark.parametrize(
+    ("family", "right", "prior"),
+    [
+        ("gaussian", "C(g)", {"type": "laplace", "lambda": 0.001}),  # its minima are tied
+        ("gaussian", "x + C(g) + C(h)", {"type": "laplace", "lambda": 2, "loc": 0.1, "upper": 1}),
+        ("gaussian", "x + C(g)", "laplace"),
+        ("binomial", "x + C(g)", {"type": "elastic_net", "lambda": 0.5}),
+        ("poisson", "x + C(g)", {"type": "normal", "lambda": 1, "lower": 0}),
+    ],
+)
+def test_corners_on_many_levels_agree_with_the_active_set(monkeypatch, family, right, prior):
+    rng = np.random.default_rng(0)
+    g, h, x = np.arange(6000) % 600, rng.integers(70, size=6000), rng.normal(size=6000)
+    data = {"g": g, "h": h, "x": x, "y": draw(rng, family, x / 2 + rng.normal(size=600)[g])}
+    options = {"formula": f"y ~ {right}", "family": family, "prior": prior, "posterior": False}
+    with monkeypatch.context() as patch:
+        patch.setattr(convex, "ActiveSet", None)
+        projected = fit(data, **options)["metrics"]
+    monkeypatch.setattr(convex, "MANY_CORNERS", np.inf)
+    assert projected == pytest.approx(fit(data, **options)["metrics"], rel=1e-7)

@@ -10,6 +10,7 @@ from priorfit.core.failures import NotConverged, Unidentified
 from priorfit.core.kernels.active_set import ActiveSet, fill_excess
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.covariance import Covariance
+from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.levels import CrossedLevels
 from priorfit.core.linalg.precision import Blocked, Precision, factorize
 from priorfit.core.linalg.quadratic import LeastSquares
@@ -27,6 +28,9 @@ FIRST_ROOM = 776  # coordinates; growing past it costs a copy, and 768 would sha
 MOST_ROUNDS = 200
 # Where fewer than this share of coordinates have corners, the others are best eliminated.
 FEW_CORNERS = 0.1
+MANY_CORNERS, DAMPING = 500, 1e-7  # among levels; and a share of each curvature
+ARMIJO = 1.5  # a step may go this far, where the minimum along it is at 1
+UNTIED = 1e-6  # the squared part of a standard normal probe that lies along ties
 
 
 @dataclass
@@ -218,6 +222,8 @@ class WorkingSet:
 
 def _choose_face(conditions: Conditions, start: Floats, smooth: Precision | None) -> Floats:
     """The minimum, for which any `smooth` coordinates are first solved in terms of the others."""
+    if (point := projected_newton(conditions, start)) is not None:
+        return point
     if not smooth:
         (working := WorkingSet(conditions, start)).descend(conditions.penalty.lasso)
         return working.point
@@ -231,3 +237,41 @@ def _choose_face(conditions: Conditions, start: Floats, smooth: Precision | None
     point = start + step - responses @ (active.point - start[kinked])
     point[kinked] = active.point
     return point
+
+
+def projected_newton(conditions: Conditions, point: Floats) -> Floats | None:
+    """The minimum if many levels have corners, where an active set's factor would be dense.
+
+    Each step eliminates the levels, and stops each at its edge (Bertsekas 1982). Raw powers and
+    very many ties defeat it.
+    """
+    squares, penalty, kinked = conditions.squares, conditions.penalty, conditions.penalty.kinked
+    if len(point) < MANY_CORNERS or not isinstance(gram := squares.gram, StoredGram):
+        return None
+    unfit = kinked[squares.basis.coupled].any() or any(width > 1 for _, width in gram.runs)
+    if unfit or kinked[gram.panel.shape[1] :].sum() < MANY_CORNERS:
+        return None
+    damping, corner = DAMPING * squares.diagonal + TINY, penalty.clip(penalty.loc)
+    for _ in range(MOST_ROUNDS):
+        score = conditions.score(point)
+        broken = conditions.excess(point, score, conditions.slack(point)) > 1
+        sides = np.sign(np.where(point == penalty.loc, score, point - penalty.loc)) * penalty.lasso
+        edges = np.where([sides > 0, sides < 0], corner, [penalty.lower, penalty.upper])
+        free = np.flatnonzero(penalty.face(point) | broken)
+        factor = Blocked(squares, penalty.ridge + damping, free)
+        if broken.any():
+            step = factor.solve(score := score - sides / 2)
+            move = (trial := np.clip(point + step, *edges)) - point
+            while move @ (gram.times(move) + penalty.ridge * move) > ARMIJO * score @ move:
+                move = (trial := np.clip(point + (step := step / 2), *edges)) - point
+            point = trial
+            continue
+        # Among tied minima, follow a direction that only the damping holds, until a basis is left.
+        probe = np.random.default_rng(0).standard_normal(len(point)) * np.sqrt(damping)
+        if (tie := factor.solve(damping * factor.solve(probe))) ** 2 @ damping < UNTIED:
+            return point
+        shares = np.nan_to_num((edges - point) / tie, nan=np.inf)
+        side, first = np.unravel_index(np.abs(shares).argmin(), shares.shape)
+        point = np.clip(point + shares[side, first] * tie, *edges)
+        point[first] = edges[side, first]
+    return None

@@ -20,7 +20,7 @@ from priorfit.core.threads import in_parallel
 from priorfit.core.tuning.adaptive import softened
 from priorfit.core.tuning.estimate import estimate
 from priorfit.core.tuning.folds import Folds, affordable_refits
-from priorfit.core.tuning.paths import RidgePath, is_ridge
+from priorfit.core.tuning.paths import RidgePath, has_spectrum, is_ridge
 
 RIDGE_REFITS, FEW_REFITS = 500, 20  # of influential rows; a ridge's need no pass over the table
 FULL_LEVERAGE, NOTICEABLE_INFLUENCE = 1 - 1e-6, 0.005
@@ -58,7 +58,7 @@ def left_out_losses(
             doubtful[some] |= (leverage[some] > FULL_LEVERAGE) | (np.abs(steps[-1]) > longest)
 
     fit, longest = None, np.inf
-    if problem.priors.searching and is_ridge(problem):
+    if problem.priors.searching and has_spectrum(problem):
         ridge = RidgePath(problem, grid)
         in_parallel(partial(fill, losses, ridge.thetas.T, ridge), shares)
     elif not doubtful.all():

@@ -10,7 +10,13 @@ from priorfit.core.arrays import Floats
 from priorfit.core.likelihood.partitioned import TableRows
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.priors.scales import UNTUNED
-from priorfit.core.solve.convex import Conditions, Minimum, WorkingSet, minimize_convex
+from priorfit.core.solve.convex import (
+    Conditions,
+    Minimum,
+    WorkingSet,
+    minimize_convex,
+    projected_newton,
+)
 from priorfit.core.solve.newton import descend
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Goal, Position, Solution
@@ -18,7 +24,7 @@ from priorfit.core.solve.subsets import Choice, Tableau
 from priorfit.core.tuning.estimate import estimate
 
 PATH_LEEWAY = 1e-2
-MOST_RIDGE_COLUMNS = 2_500
+MOST_RIDGE_COLUMNS, MOST_RIDGE_LEVELS = 2_500, 300
 RIDGE_POINTS = 42  # strengths that one factor serves without losing digits
 
 
@@ -30,7 +36,7 @@ def path(problem: Problem, grid: Floats) -> Iterator[Floats]:
         return repeat(level * np.eye(1, problem.size)[0])
     goals = (Goal(strength, leeway=PATH_LEEWAY * priors.searching) for strength in grid.tolist())
     if priors.searching and not (priors.depends_on_noise or rows.family.fits_shape):
-        if is_ridge(problem) and not rows.preview.wide:
+        if has_spectrum(problem) and not rows.preview.wide:
             parts = np.split(grid, range(RIDGE_POINTS, len(grid), RIDGE_POINTS))
             return (theta for part in parts for theta in RidgePath(problem, part).thetas)
         if not (priors.has_l0 or priors.ridge[priors.searched].any()):
@@ -65,13 +71,15 @@ def _lasso_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
 
     def solve(at: Position, *_: object) -> Solution:
         nonlocal working
-        if not working or at.squares is not working.conditions.squares:
-            working = WorkingSet(Conditions(at.squares, penalty), at.point)
-        if working.descend(penalty.lasso) or not len(working.conditions.broken(working.point)):
-            minimum = Minimum(at.squares, penalty, working.point.copy())
-        else:
-            minimum = minimize_convex(at.squares, penalty, working.point)
-            working = WorkingSet(working.conditions, minimum.point)
+        point = None if working else projected_newton(Conditions(at.squares, penalty), at.point)
+        if point is None:
+            if not working or at.squares is not working.conditions.squares:
+                working = WorkingSet(Conditions(at.squares, penalty), at.point)
+            if not working.descend(penalty.lasso) and len(working.conditions.broken(working.point)):
+                found = minimize_convex(at.squares, penalty, working.point)
+                working = WorkingSet(working.conditions, found.point)
+            point = working.point.copy()
+        minimum = Minimum(at.squares, penalty, point)
         return Solution(problem, minimum, penalty, priors.stated, UNTUNED, problem.noise)
 
     for goal in goals:
@@ -80,7 +88,8 @@ def _lasso_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
             yield at.squares.basis.apply(working.point)
             continue
         penalty = replace(base, lasso=lasso)
-        at = (fit := descend(problem, solve, at, None, goal)).position
+        fit = descend(problem, solve, at, None, goal)
+        at = replace(fit.position, point=fit.point) if problem.rows.is_linear else fit.position
         yield fit.theta
 
 
@@ -90,6 +99,14 @@ def is_ridge(problem: Problem) -> bool:
     coupled = priors.searching and (priors.by_evidence or priors.per_noise.any())
     small = problem.size <= MOST_RIDGE_COLUMNS
     return _is_smooth_squares(problem) and small and not (priors.has_l0 or coupled)
+
+
+def has_spectrum(problem: Problem) -> bool:
+    """Whether a `RidgePath` is the quickest way. Its factor is dense in the levels too."""
+    assert isinstance(problem.rows, TableRows)
+    return (
+        is_ridge(problem) and problem.size - problem.rows.preview.matrix.head <= MOST_RIDGE_LEVELS
+    )
 
 
 def _is_smooth_squares(problem: Problem) -> bool:
