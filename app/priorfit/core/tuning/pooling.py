@@ -17,6 +17,7 @@ FALSE_OUTLIER, FALSE_CONFOUNDING = 0.02, 0.01
 # Biases in posterior sds: one that matters, and what may be left of it.
 NOTABLE_BIAS, BIAS_LEFT = 0.4, 0.05
 MOST_COMPARED = 50  # levels of another term, for their bias to be looked at
+MOST_TESTED = 2_000  # columns, if they outnumber the rows: the test is cubic in them
 TAIL = 0.025  # where the widened prior matches Student's t
 # On a link's scale. Below the first, Bennett's bound is all rounding. The second keeps a prior
 # proper where a level has only events, and so seems infinitely far.
@@ -70,6 +71,8 @@ def confounding(
 
     This is Hausman's test (1978) in its score form, which needs no fit without pooling.
     """
+    if found.problem.structure.dense > max(found.problem.rows.count, MOST_TESTED):
+        return np.empty(0, np.intp), np.empty(0)
     minimum, priors, noise = linear or _linear(found), found.problem.priors, found.noise or 0.0
     compared = minimum.penalty.face(minimum.point) & ~priors.in_joint
     compared[0] = compared[block.columns] = False
