@@ -80,14 +80,14 @@ def _coefficients(spec: Spec, layout: Layout, report: Report, listed: Indices) -
     noise = math.nan if report.noise is None else report.noise
 
     @cache  # A term's levels share theirs.
-    def prior(number: int, strength: float, unit: float, orthogonal: float, move: float) -> Any:
+    def worded(number: int, strength: float, unit: float, orthogonal: float, move: float) -> Any:
         spelled = statements[number].describe(strength, unit, noise)
-        prior = stated[number] | {key: _tidy(value) for key, value in spelled.items()}
+        prior: Any = stated[number] | {key: _tidy(value) for key, value in spelled.items()}
         if move and "loc" in prior:
             prior["loc"] += move
         return prior | {"basis": "orthogonal"} if orthogonal else prior
 
-    priors = map(dict, map(prior, assigned.tolist(), *report.applied[:, listed].tolist()))
+    priors = map(dict, map(worded, assigned.tolist(), *report.applied[:, listed].tolist()))
     return {
         name: {"estimate": at, "mean": mean, "sd": sd, "lower": low, "upper": high, "prior": own}
         for name, at, mean, sd, low, high, own in zip(
