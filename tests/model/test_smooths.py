@@ -210,6 +210,18 @@ def test_eliminating_many_curves_changes_nothing(monkeypatch, family, right):
     assert 0 < np.abs(found[0] - found[1]).max() < 1e-6
 
 
+@pytest.mark.parametrize("right", ["s(x)", "s(x, shape=increasing) + (1 + x | g)"])
+def test_a_curve_beside_more_columns_than_rows_needs_no_stored_factor(monkeypatch, right):
+    data, rng = wave(100), np.random.default_rng(0)
+    data |= {f"z{at}": rng.normal(size=100) for at in range(200)} | {"g": np.arange(100) % 5}
+    options, found = {"formula": f"y ~ . + {right}", "prior": "normal"}, []
+    for fewest in (0, np.inf):
+        monkeypatch.setattr(precision, "MANY_BESIDE_CURVES", fewest)
+        reply = priorfit.fit(data, **options).predict(data)
+        found.append(np.array([reply["prediction"], reply["mean_upper"]]))
+    assert 0 < np.abs(found[0] - found[1]).max() < 1e-6
+
+
 def test_a_season_goes_by_the_clock_and_has_no_end():
     times = pd.Series(pd.date_range("2024-03-01", periods=1500, freq="h", tz="Europe/Berlin"))
     y = np.cos(2 * np.pi * times.dt.hour / 24) + np.random.default_rng(0).normal(size=1500) / 100

@@ -26,6 +26,7 @@ INVOLVED = 1e-6
 # Woodbury's identity divides by the ridge, so it cannot take one this far below the usual.
 WEAK_RIDGE = 1e-6
 MANY_CURVED = 300  # columns, from which it pays to eliminate curves one by one
+MANY_BESIDE_CURVES = 1_000  # columns; with fewer, a stored factor is cheap and has QR behind it
 
 
 class Precision:
@@ -73,9 +74,10 @@ class Precision:
 
 def factorize(squares: LeastSquares, ridge: Floats, free: Indices) -> Precision:
     """Raises `Unidentified` if H is singular."""
-    gram = squares.gram
-    if isinstance(gram, RowGram) and len(free) > gram.matrix.rows:
-        return Wide(squares, gram, ridge, free)
+    if isinstance(gram := squares.alone.gram, RowGram) and len(free) > gram.matrix.rows:
+        coupled = sum(own.columns.size for own in squares.joint)
+        if not coupled or (2 * coupled < gram.matrix.rows and len(free) > MANY_BESIDE_CURVES):
+            return Wide(squares, gram, ridge, free)
     by_curves = (curves := _separate_curves(squares, free)).size > max(MANY_CURVED, len(free) / 3)
     if by_curves and (factor := ByCurves(squares, ridge, free, curves)).condition > POOR_CONDITION:
         return factor
@@ -273,7 +275,7 @@ class Orthogonal(Precision):
 
 
 class Wide(Precision):
-    """More columns than rows: Woodbury's identity, in n × n. Flat columns are solved apart."""
+    """More columns than rows: Woodbury's identity, in n × n. Flat and joint ones go apart."""
 
     def __init__(self, squares: LeastSquares, gram: RowGram, ridge: Floats, free: Indices) -> None:
         super().__init__(squares, free)
@@ -286,6 +288,11 @@ class Wide(Precision):
         whitener, self.firm = gram.whitened(free[~self.weak], self.scales)
         self.flat = gram.rows(free[self.weak]) @ whitener
         self.flat_root = self.flat @ self.flat.T + np.diag(ridge[free][self.weak])
+        for own in squares.joint:
+            at = free[self.weak].searchsorted([own.span.start, own.span.stop])
+            kept = free[self.weak][slice(*at)] - own.span.start
+            square = np.kron(np.eye(len(own.columns)), own.square)
+            self.flat_root[slice(*at), slice(*at)] += square[np.ix_(kept, kept)]
         if self.weak.any():
             upper, failed_at = lapack.dpotrf(self.flat_root)
             if failed_at:
@@ -308,6 +315,13 @@ class Wide(Precision):
         variances[~self.weak] = left * self.scales**2
         return variances
 
+    @cached_property
+    def among_weak(self) -> Covariance:
+        root = np.zeros((self.size, len(self.flat_root)))
+        root[self.free[self.weak]] = self.flat_root
+        return Covariance.of(root)
+
     def covariance(self, rough: bool = False) -> Covariance:
-        stored = LeastSquares(self.squares.quadratic.stored(), self.squares.basis)
+        squares = self.squares
+        stored = LeastSquares(squares.quadratic.stored(), squares.basis, squares.joint)
         return factorize(stored, self.ridge, self.free).covariance(rough)

@@ -92,7 +92,7 @@ class LeastSquares:
         self, quadratic: Quadratic, basis: Basis, joint: tuple[LevelSquares, ...] = ()
     ) -> None:
         self.quadratic, self.basis, self.joint = quadratic, basis, joint
-        self._alone: LeastSquares | None = None  # without `joint`, which tuning keeps changing
+        self._alone: LeastSquares | None = None
         self.factored: tuple[Any, Any] = None, None  # a ridge and its known `Precision`
         # Each solve along a path starts where the last one ended.
         self._last: tuple[bytes, float, Floats] = b"", 0.0, quadratic.slope
@@ -101,8 +101,15 @@ class LeastSquares:
         if joint is self.joint or not (joint or self.joint):
             return self
         squares = LeastSquares(self.quadratic, self.basis, joint)
-        squares._alone = self._alone or self
+        squares._alone = self.alone
         return squares
+
+    @property
+    def alone(self) -> "LeastSquares":
+        """Without `joint`, which tuning keeps changing."""
+        if self.joint and not self._alone:
+            self._alone = LeastSquares(self.quadratic, self.basis)
+        return self._alone or self
 
     @cached_property
     def curvature(self) -> Gram:
@@ -113,18 +120,25 @@ class LeastSquares:
     @cached_property
     def gram(self) -> Gram:
         """In v."""
-        if self._alone and self.joint:
-            return self._alone.gram.stored().plus_squares(self.joint)
+        if self.joint:
+            return self.alone.gram.stored().plus_squares(self.joint)
         return self.curvature.through(self.basis)
+
+    def _with_joint(self, diagonal: Floats) -> Floats:
+        diagonal = diagonal.copy()
+        for columns, square in self.joint:
+            diagonal[columns] += square.diagonal()
+        return diagonal
 
     @cached_property
     def diagonal(self) -> Floats:
-        return np.maximum(self.gram.diagonal, 0.0)
+        return self._with_joint(np.maximum(self.alone.gram.diagonal, 0.0))
 
     @cached_property
     def magnitudes(self) -> Floats:
         """Each column's length were none of its parts to cancel, which sets its rounding error."""
-        return self.basis.absolute.adjoint(np.sqrt(np.abs(self.curvature.diagonal)))
+        diagonal = self._with_joint(np.abs(self.quadratic.gram.diagonal))
+        return self.basis.absolute.adjoint(np.sqrt(diagonal))
 
     def at(self, point: Floats) -> tuple[float, Floats]:
         """The deviance at v, and its slope in θ."""

@@ -12,7 +12,7 @@ from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.levels import CrossedLevels
-from priorfit.core.linalg.precision import Blocked, Precision, factorize
+from priorfit.core.linalg.precision import Blocked, Precision, Wide, factorize
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.priors.penalty import Penalty
 
@@ -93,7 +93,10 @@ class Minimum:
         if columns.shape[1] == 1:
             return self.variances[columns][..., None]
         if (first := int(columns[0, 0])) not in self._level_covariances:
-            self._level_covariances[first] = self.covariance.level_squares(columns)
+            among = (
+                factor.among_weak if isinstance(factor := self.precision, Wide) else self.covariance
+            )
+            self._level_covariances[first] = among.level_squares(columns)
         return self._level_covariances[first]
 
     def stepped(self) -> "Minimum":
