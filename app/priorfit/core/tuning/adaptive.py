@@ -19,7 +19,6 @@ from priorfit.core.priors.penalty import Penalty
 from priorfit.core.priors.scales import Sites
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Solution
-from priorfit.core.tuning.folds import SMALL_TABLE
 
 COMPONENTS, WIDE_COMPONENTS = 9, 5
 STEPS = np.linspace(0, 1, COMPONENTS)
@@ -34,7 +33,8 @@ EM_STEPS = 25
 LEAST_SITE = 0.1
 # In posterior sds. Between two modes the sites can circle, so it grows with the sweeps.
 TOLERANCE, PATIENCE = 0.04, 8
-TALL_TOLERANCE = 0.002  # A tall table has several ways to start, which must all end alike.
+# A table that may be in parts has several ways to start, which must all end alike.
+TALL, TALL_TOLERANCE = 2_000, 0.002
 LONE_ERROR = 0.1  # the share of the tolerance that may go unchecked
 MOST_DAMPING, LEAST_DAMPING = 0.3, 0.9
 # A ridge that is this share of a column's own curvature only breaks exact ties.
@@ -68,7 +68,7 @@ def first_sites(problem: Problem, squares: LeastSquares, noise: float) -> Sites 
 def adapt(sites: Sites, found: Solution, solve: Callable[[Sites], Solution]) -> Sites:
     """From sites and the solution under them. Sites that are near enough stay as they are."""
     damping, last_error = LEAST_DAMPING if is_crowded(found.problem) else 1.0, np.inf
-    tolerance = TALL_TOLERANCE if found.problem.rows.count > SMALL_TABLE else TOLERANCE
+    tolerance = TALL_TOLERANCE if found.problem.rows.count > TALL else TOLERANCE
     while True:
         wanted, error = _matched(sites, found)
         if error < tolerance * (1 + (sites.sweeps / PATIENCE) ** 2):
