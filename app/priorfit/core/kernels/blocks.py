@@ -193,28 +193,23 @@ def add_level_products(
     for term in range(len(levels[0])):
         codes, values = _term(levels, term)
         for row in range(count):
-            scaled[row] = tile[0, row] * values[row]
-        for row in range(count):
-            diagonal[np.uintp(codes[row]), 0] += scaled[row] * scaled[row]
-            panel[np.uintp(codes[row]), 0] += scaled[row] * tile[0, row]
+            cell = scaled[row] = tile[0, row] * values[row]
+            diagonal[np.uintp(codes[row]), 0] += cell * cell
+            panel[np.uintp(codes[row]), 0] += cell * tile[0, row]
         for column in range(1, len(tile)):
             for row in range(count):
                 panel[np.uintp(codes[row]), column] += scaled[row] * tile[column, row]
+        for row in range(count):
+            scaled[row] = bends[row] * values[row]
         for other in range(term):
             theirs, their_values = _term(levels, other)
-            for row in range(count):
-                scaled[row] = bends[row] * values[row] * their_values[row]
             in_tail = other >= len(levels[0]) - diagonal.shape[1]
             for row in range(count if in_tail else 0):
-                diagonal[np.uintp(codes[row]), term - other] += scaled[row]
-            _add_pairs(panel, codes, theirs, scaled[: 0 if in_tail else count])
-
-
-@helper
-def _add_pairs(panel: Floats, codes: Codes, theirs: Codes, products: Floats) -> None:
-    for row in range(len(products)):
-        if theirs[row] < panel.shape[1]:
-            panel[np.uintp(codes[row]), np.uintp(theirs[row])] += products[row]
+                diagonal[np.uintp(codes[row]), term - other] += scaled[row] * their_values[row]
+            for row in range(0 if in_tail else count):
+                own, their = np.uintp(codes[row]), np.uintp(theirs[row])
+                if their < np.uintp(panel.shape[1]):
+                    panel[own, their] += scaled[row] * their_values[row]
 
 
 @helper

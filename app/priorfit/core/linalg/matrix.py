@@ -11,7 +11,7 @@ from scipy import sparse
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.kernels.blocks import level_sums
 from priorfit.core.kernels.scan import Scan, scan
-from priorfit.core.linalg.gram import Runs, columns_in
+from priorfit.core.linalg.gram import Runs, columns_in, picked
 from priorfit.core.threads import spans
 
 FEW_CELLS, CELLS_IN_CACHE = 2_000, 200_000
@@ -87,11 +87,13 @@ class Matrix:
 
     def take(self, rows: slice | Indices) -> "Matrix":
         values = None if self.values is None else _along(self.values, rows)
-        if isinstance(rows, slice) or not self.dense.flags.forc:
-            dense = self.dense[rows]
-        else:  # twice as quick
-            by_column = self.dense.flags.f_contiguous
-            dense = _along(self.dense.T, rows).T if by_column else self.dense.take(rows, axis=0)
+        dense = self.dense
+        if isinstance(rows, slice) or not dense.flags.forc or dense.dtype != float:
+            dense = dense[rows]
+        elif dense.flags.c_contiguous:  # Both of these are far quicker than indexing.
+            dense = dense.take(rows, axis=0)
+        else:
+            dense = picked(dense.T, np.arange(dense.shape[1]), rows.astype(np.intp)).T
         return Matrix(dense, self.center, _along(self.codes, rows), values, self.size, self.runs)
 
     def shares(self, more: int = 0, results: int = 0) -> list[slice]:
