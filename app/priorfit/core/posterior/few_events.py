@@ -17,7 +17,7 @@ from priorfit.core.likelihood.families import Family
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.partitioned import NEGLIGIBLE, Near, Partitioned
-from priorfit.core.likelihood.rows import Combined, Rows, Summary
+from priorfit.core.likelihood.rows import Rows, Summary, sum_of
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.levels import inverse_roots
 from priorfit.core.linalg.passes import Derivatives
@@ -29,6 +29,7 @@ from priorfit.core.solve.solution import Fit, Solution
 
 MOST_COEFFICIENTS, MOST_ROWS, ROW_DIRECTIONS, TESTED_DIRECTIONS = 100, 600, 96, 5
 FEWEST_ROWS = 100  # in a sample that is to stand for more
+FEW_LEVELS = 12  # more groups than this are integrated out, and not drawn
 ROWS_PER_DIMENSION = 3  # whose quantiles the kept draws match
 SMALL_TABLE = 5000  # its rows cost less to look at than to rule out
 # A row whose η has a smaller sd is as good as quadratic: a count of 25 has this one.
@@ -224,12 +225,14 @@ def _draws(skewed: SkewedRows, found: Approximation, noise: float, directions: F
     return penalty.clip(draws).T
 
 
-def skew_score(found: Solution, rows: Rows, theta: Floats, now: bool = True) -> Floats | None:
+def skew_score(
+    found: Solution, rows: Rows, theta: Floats, now: bool = True, but: int = 0
+) -> Floats | None:
     """The slope in θ of −½ log det over pooled levels, if any, as in lme4's `glmer`.
 
     H⁻¹ times it is the move from the joint mode that integrates the levels out.
     """
-    blocks = [block for block in found.scales.blocks if block.exchangeable]
+    blocks = [block for block in found.scales.blocks if block.exchangeable and block.pool != but]
     if not blocks or rows.family.link is IDENTITY:  # noise that is symmetric
         return None
     curvature, roots = found.minimum.squares.curvature, []
@@ -258,8 +261,6 @@ def skew_score(found: Solution, rows: Rows, theta: Floats, now: bool = True) -> 
         return np.asarray((low - high) / (4 * NUDGE) * given_the_rest.own_variances(piece.matrix))
 
     def total(part: Rows) -> Any:
-        if isinstance(part, Combined):
-            return sum(map(total, part.parts))
         if not isinstance(part, Summary):
             return part.ask("skew", about, lambda p: p.matrix.sums(p.weights * pushes(p)), now=now)
         if not isinstance(few := part.sample, Observations):
@@ -270,5 +271,5 @@ def skew_score(found: Solution, rows: Rows, theta: Floats, now: bool = True) -> 
         fitted = np.linalg.lstsq(lines.T * shares @ lines, few.weights * pushes(few) @ lines)[0]
         return part.quadratic.gram.times(mix @ fitted)
 
-    score: Floats = total(rows)
+    score: Floats = sum_of(operator.add, map(total, rows.leaves))
     return score

@@ -35,14 +35,16 @@ def overdispersed(dispersion: float, spare: float, information: float, most: flo
     return bool(dispersion > NOTABLE and special.chdtrc(df, df * dispersion) < min(allowed, most))
 
 
-def unequal_spread(sandwich: Sandwich, table: TableRows, count: float, most: float) -> float | None:
+def unequal_spread(
+    sandwich: Sandwich, table: TableRows, count: float, most: float, thin: bool
+) -> float | None:
     """The ratio of variances in the rows that most clearly have another spread, if any do.
 
-    `count` takes in the rows that are not at hand.
+    `count` takes in the rows that are not at hand. `thin` levels' own η follows their residuals.
     """
     found = _weighings_of_sample(sandwich, table)
     (length, of_squares, squares, _), dense = found[:, 0], 2 * table.preview.matrix.coded
-    high, low = np.hsplit(found[:, 1 : 1 + dense], 2)
+    high, low = (side[:, : -1 if thin else None] for side in np.hsplit(found[:, 1 : 1 + dense], 2))
     levels = found[:, 1 + dense :][:, found[0, 1 + dense :] >= FEWEST_IN_A_LEVEL]
     total, total_square, weighted, largest = np.hstack([high, low, _pooled(high, low), levels])
     others = max(count - length, 0)

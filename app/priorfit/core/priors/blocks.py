@@ -39,6 +39,7 @@ class Block:
     metric: Floats = field(default_factory=lambda: np.empty((0, 0)))
     signal: float = 1.0  # the variance that a whole model might give to η
     yields: bool = False  # it is widened for an outlying level, or where it biases others
+    efficiency: float = 1.0  # what the rows say of its scale, over what normal rows would
 
     exchangeable: ClassVar[bool] = False  # its rows are levels, and a new one is like them
 

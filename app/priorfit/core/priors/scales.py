@@ -51,6 +51,15 @@ class Scales:
         """The first that lies in these columns."""
         return next(b for b in self.blocks if span.start <= b.columns[0, 0] < span.stop)
 
+    def of_pool(self, pool: int) -> Block:
+        return next(b for b in self.blocks if b.pool == pool)
+
+    def having(self, block: Block) -> "Scales":
+        """With this in place of its pool's block."""
+        return replace(
+            self, blocks=tuple(block if b.pool == block.pool else b for b in self.blocks)
+        )
+
     def of_pools(self, count: int) -> Floats:
         """The variance of each pool's tuned prior."""
         variances = np.full(count, self.unseen)

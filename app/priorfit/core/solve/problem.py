@@ -96,6 +96,11 @@ class Problem:
         null = Quadratic(whole.point[:1], whole.value, whole.slope[:1], gram, whole.value)
         return null.moved(null.point + null.slope / gram.first) if self.has_intercept else null
 
+    @cached_property
+    def constant(self) -> Quadratic:
+        """The deviance of an intercept alone, even if the model has none."""
+        return self.null if self.has_intercept else self.rows.null(intercept=True)
+
     @property
     def _null_is_free(self) -> bool:
         return self.starts_whole and self.rows.earlier_fit is None

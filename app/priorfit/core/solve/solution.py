@@ -26,6 +26,7 @@ class Goal:
     searched: float = 0.0  # the strength of the priors that are tuned by cross-validation
     dropped: Mask | None = None  # coefficients outside the chosen subset
     leeway: float = 0.0  # how far a row's predictor may be out, where a few digits will do
+    reach: float = np.inf  # of the tuned logarithms, where a quadratic holds only near them
 
     @property
     def quick(self) -> bool:
@@ -93,16 +94,10 @@ class Solution:
 
     @property
     def residual_noise(self) -> float | None:
-        """Pearson's estimate. Where few rows inform it, each pooled parameter uses one up."""
-        if self.spare_rows <= FEWEST_SPARE_ROWS:
-            return None
-        problem, null, rows = self.problem, self.problem.null, self.problem.rows.count
+        """Pearson's estimate."""
         pearson = self.minimum.squares.quadratic.pearson_at(self.minimum.deviance)
-        noise = (pearson + self.pseudo_rows * null.value / rows / 2) / self.spare_rows
-        if not problem.has_intercept or (share := problem.rows.family.informative_share(null)) == 1:
-            return noise
-        used = float(self.minimum.freedom[problem.priors.in_block].sum()) / rows * (1 / share - 1)
-        return max(noise, min(noise / max(1 - used, FEWEST_SPARE_ROWS), null.pearson / rows))
+        pearson += self.pseudo_rows * self.problem.null.value / self.problem.rows.count / 2
+        return pearson / self.spare_rows if self.spare_rows > FEWEST_SPARE_ROWS else None
 
     @property
     def noise(self) -> float | None:
@@ -114,6 +109,10 @@ class Fit:
     solution: Solution
     position: Position  # the last expansion, from which a nearby fit can start
     optimal: bool | None = None  # whether the subset, if there is one, is proved best
+    # Where levels are thin: the minimum that is the posterior's mean, and how its point moves with
+    # one sd of the doubt in their scale.
+    integrated: Solution | None = None
+    drift: Floats | None = None
 
     @property
     def problem(self) -> Problem:

@@ -151,11 +151,12 @@ class _Search:
             nonlocal last_move
             self._move(float(np.exp(logs[0])), logs[1:])
             found[:] = [self.solve(max(INNER_SHARE * last_move, finest))]
-            better = self._improved(*found)
+            better = np.clip(self._improved(*found), *ends)
             last_move = min(np.abs(better - logs).max(), 1.0)
             return better
 
         logs = np.concatenate([[np.log(self.noise)], *(block.logs for block in blocks)])
+        ends = logs - self.goal.reach, logs + self.goal.reach
         if not once:
             at_jump = fixed_point(improve, logs, tolerance, self._hasty and bool(blocks))
             found[0].at_jump = at_jump
@@ -246,7 +247,14 @@ class _Search:
         least, rows = self.problem.least_noise, self.problem.rows
         if not rows.is_linear:  # far from where it was made, a quadratic can promise a perfect fit
             least = max(least, FASTEST_FALL * self.squares.quadratic.pearson / rows.count)
-        return max(found.residual_noise or 0, least)
+        noise = found.residual_noise or 0
+        null = self.problem.null if rows.is_linear else self.problem.constant
+        if (share := self.rows.family.informative_share(null)) < 1:
+            # Where few rows inform φ, each pooled parameter uses one up.
+            used = found.minimum.freedom[self.problem.priors.in_block].sum() * (1 / share - 1)
+            most = null.pearson / rows.count
+            least = max(least, min(noise / max(1 - used / rows.count, TINY), most))
+        return float(max(noise, least))
 
 
 def first_scales(problem: Problem) -> Scales:

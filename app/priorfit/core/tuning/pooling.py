@@ -19,6 +19,7 @@ NOTABLE_BIAS, BIAS_LEFT = 0.4, 0.05
 MOST_COMPARED = 50  # levels of another term, for their bias to be looked at
 MOST_TESTED = 2_000  # columns, if they outnumber the rows: the test is cubic in them
 TAIL = 0.025  # where the widened prior matches Student's t
+T_WIDENING = 2.4  # there t² is about 1 + this / df times the normal's
 # On a link's scale. Below the first, Bennett's bound is all rounding. The second keeps a prior
 # proper where a level has only events, and so seems infinitely far.
 SHORTEST_STEP, WIDEST_EFFECT = 1e-4, 5.0
@@ -117,7 +118,9 @@ def information(found: Solution, block: Block) -> tuple[Floats, Floats]:
             overlaps = np.eye(len(columns)) - precisions * minimum.covariance_with(columns)[columns]
         traces.append([learnt.sum(), np.vdot(overlaps, overlaps.T)])
     first, second = np.maximum(np.transpose(traces), LEAST_TRACE)
-    return np.maximum(first**2 / second, 1), np.clip(second / first, LEAST_RELIABILITY, 1)
+    return np.maximum(block.efficiency * first**2 / second, 1), np.clip(
+        second / first, LEAST_RELIABILITY, 1
+    )
 
 
 def doubt(found: Solution, df: float) -> Floats:
@@ -128,6 +131,8 @@ def doubt(found: Solution, df: float) -> Floats:
             own, reliability = information(found, block)
             ratio = special.stdtrit(own, TAIL) / special.stdtrit(max(df, 1), TAIL)
             widening = ratio**2 * (own - OFF_ZERO) / own
-            if (excess := np.mean((widening - 1) / reliability)) > UNNOTICED:
+            # Faint levels leave τ² fewer degrees of freedom still, and its likelihood a short tail.
+            faint = np.sqrt(1 + 2 * T_WIDENING * (1 / reliability - 1) ** 2 / own) - 1
+            if (excess := np.mean(np.maximum((widening - 1) / reliability, faint))) > UNNOTICED:
                 factors[block.columns] += excess
     return factors

@@ -52,7 +52,9 @@ def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[
             coefficients[1:], extras = spread.marginals, extras | spread.extras
     if fit.optimal is not None:
         extras = extras | {"optimal": fit.optimal}
-    if terms := _report_terms(layout, fit.solution, coefficients, spread, spec.level):
+    if terms := _report_terms(
+        layout, fit.integrated or fit.solution, coefficients, spread, spec.level
+    ):
         extras = extras | {"terms": terms}
     warnings = [*fit_caveats(draft, fit, posterior, spread), *warnings, *draft.batch.caveats]
     applied, kind = _applied(draft, fit, found, estimates), spread.kind if spread else None

@@ -13,7 +13,7 @@ from priorfit.core.likelihood.rows import Combined
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
 from priorfit.core.linalg.row_gram import Gram
-from priorfit.core.posterior.few_events import beyond_quadratic, skew_score
+from priorfit.core.posterior.few_events import FEW_LEVELS, beyond_quadratic, skew_score
 from priorfit.core.posterior.monte_carlo import sample_marginals
 from priorfit.core.posterior.propagation import Approximation, approximate, conflicts, marginals
 from priorfit.core.posterior.sandwich import ClusterScores, RowScores, Sandwich, Scores
@@ -25,8 +25,6 @@ from priorfit.model.fitting.drafting import Draft
 from priorfit.model.report import Caveat, caveat
 from priorfit.model.state import Posterior
 
-# More groups than this are integrated out by Laplace's method, and not by draws.
-FEW_LEVELS = 12
 # One small level must not widen every prediction, so it counts for this many degrees of freedom.
 FEWEST_SHARED_DF = 5
 FEWEST_SPARE_ROWS = 20  # for a test of unequal spread
@@ -44,7 +42,9 @@ class Uncertainty:
 
     def __init__(self, draft: Draft, fit: Fit, quadratic: Quadratic, estimates: Floats) -> None:
         self.draft, self.fit, self.extras = draft, fit, dict[str, Any]()
-        solution, priors, recentring = fit.solution, fit.problem.priors, draft.recentring
+        solution, priors = fit.integrated or fit.solution, fit.problem.priors
+        recentring = draft.recentring
+        quadratic = solution.minimum.squares.quadratic if fit.integrated else quadratic
         basis, to_user = fit.problem.coordinates.basis, fit.problem.structure.to_user
         (self.noise, self.df), self.tail = noise_and_df(solution), (1 - draft.spec.level) / 2
         # Factors on each tuned prior's variance, for the doubt in it.
@@ -54,8 +54,12 @@ class Uncertainty:
         found = self._approximation(quadratic, absent)
         averaged = replace(recentring, mixing=None).covariance  # as the priors see the columns
         hedged = hedge(solution, inner := found.covariance, self.noise, averaged)
-        if hedged is not None:
-            inner = replace(inner, shared=np.column_stack([inner.shared, hedged[1]]))
+        # The last shared directions, which the rows' noise did not make.
+        added = [
+            way for way in (fit.drift, None if hedged is None else hedged[1]) if way is not None
+        ]
+        if added:
+            inner = replace(inner, shared=np.column_stack([inner.shared, *added]))
         # A stated prior's own coordinate is the user's, without the rounding of a round trip.
         shared = to_user.apply((covariance := inner.through(basis)).shared)
         shared[~priors.unstated] = inner.shared[~priors.unstated]
@@ -68,7 +72,7 @@ class Uncertainty:
             kind = "expectation_propagation" if found.tilted else "gaussian"
             kind = kind if covariance.links is None else "approximate_variances"
         else:
-            self.posterior, hedged = Posterior.of_sample(fit.theta[:, None] + offsets), None
+            self.posterior, added = Posterior.of_sample(fit.theta[:, None] + offsets), []
             self.sample = estimates[:, None] + moves
             ends, kind = sample_marginals(self.sample, self.tail), "sampled"
         ends[2:] = np.clip(ends[2:], priors.lower, priors.upper)
@@ -79,7 +83,7 @@ class Uncertainty:
         # columns than rows, what "the data" say of one rests on the others' priors.
         self.conflicts = conflicts(found, ~others, self.df)
         self.conflicts[others & (len(others) > fit.rows.count)] = np.nan
-        self._hedged = hedged is not None  # the last shared direction, which the rows did not make
+        self._made = self.posterior.covariance.shared.shape[1] - len(added)
         self._follow_residuals(quadratic.gram)
 
     def differences(self, columns: Indices, base: int) -> Floats:
@@ -94,19 +98,27 @@ class Uncertainty:
 
     def _approximation(self, quadratic: Quadratic, absent: Mask) -> Approximation:
         """Under the priors as the posterior has them. The MAP's own factor may still serve."""
-        solution, priors, widening = self.fit.solution, self.fit.problem.priors, self.widening
+        solution, priors, widening = (
+            self.fit.integrated or self.fit.solution,
+            self.fit.problem.priors,
+            self.widening,
+        )
         penalty = solution.penalty if widening is None else softened(solution, widening)
         penalty = replace(penalty, lower=priors.lower, upper=priors.upper)
         penalty, own = penalty.unbounded(priors.monotone).pinned(absent), solution.minimum.squares
         same = quadratic.gram is own.quadratic.gram and widening is None and penalty.is_smooth
         squares = own if quadratic is own.quadratic else LeastSquares(quadratic, own.basis)
         known = solution.minimum.precision if same else None
-        return approximate(squares.under(penalty.joint), penalty, self.fit.point, self.noise, known)
+        return approximate(
+            squares.under(penalty.joint), penalty, solution.minimum.point, self.noise, known
+        )
 
     def _from_mode(self, found: Approximation, hedged: Floats | None) -> Floats:
         """The step in v to the posterior's mean or, where that says too little, to each draw."""
         fit, solution = self.fit, self.fit.solution
         move = found.mean - fit.point + (0 if hedged is None else hedged[0])
+        if fit.integrated:
+            return move
         levels = sum(map(len, self._groups))
         if levels > FEW_LEVELS or (few := beyond_quadratic(fit, found, self.df)) is None:
             skew = skew_score(solution, fit.rows, fit.theta)
@@ -139,15 +151,19 @@ class Uncertainty:
             self.scores = draft.earlier_scores
             return
         own = self.posterior.covariance
-        own = replace(own, shared=own.shared[:, :-1]) if self._hedged else own
-        flat, sampled = bool(fit.problem.priors.flat.all()), self.sample is not None
-        sandwich = Sandwich(fit.theta, own, curvature, self.noise, dispersion, flat, sampled)
+        own = replace(own, shared=own.shared[:, : self._made])
+        flat, few = (
+            bool(fit.problem.priors.flat.all()),
+            self.sample is not None or bool(fit.integrated),
+        )
+        sandwich = Sandwich(fit.theta, own, curvature, self.noise, dispersion, flat, few)
         settled = draft.earlier_scores or (diagnosis.counts and fit.problem.noise is None)
         if kind in ("auto", "model") and not settled:
             finding = diagnosis.refutation(sandwich)
             if not (finding and diagnosis.is_heeded):
                 self.warnings = (finding,) if finding else ()
                 return
+        dispersion = max(dispersion, self.noise) if fit.integrated else dispersion
         if diagnosis.counts:
             self.noise = self.extras["dispersion"] = float(dispersion)
         self.extras["covariance"], sandwich = (
@@ -206,8 +222,7 @@ class Uncertainty:
     def _stretch(self, new: Covariance, df: Floats | float, hidden: Floats | float) -> None:
         """Each interval keeps its shape. It also covers the share of variance that is `hidden`."""
         problem, old, tail = self.draft.problem, self.posterior, self.tail
-        if self._hedged:
-            new = replace(new, shared=np.column_stack([new.shared, old.covariance.shared[:, -1]]))
+        new = replace(new, shared=np.hstack([new.shared, old.covariance.shared[:, self._made :]]))
         users = self.draft.recentring.covariance(new.through(problem.structure.to_user))
         (mean, sd, *ends), priors, sample = self.marginals, problem.priors, old.sample
         growth = np.sqrt(users.variances() / (self.covariance.variances() + TINY))
@@ -280,7 +295,7 @@ class Diagnosis:
             return None
         # Each update is another chance of a false alarm, and these chances must have a small sum.
         most *= (own.count / fit.rows.count) ** 2
-        if not (ratio := unequal_spread(sandwich, own, fit.rows.count, most)):
+        if not (ratio := unequal_spread(sandwich, own, fit.rows.count, most, bool(fit.integrated))):
             return None
         return caveat(
             "unequal_spread",

@@ -95,6 +95,10 @@ class Family(ABC):
         """Of the rows, those that φ is learnt from, to judge by the fit of an intercept."""
         return 1.0
 
+    def likeliest_deviance(self, rows: "Observations", noise: float) -> float:
+        """The deviance at which this φ would be the likeliest, or 0 if the family cannot say."""
+        return 0.0
+
     def likeliest_shape(self, rows: "Rows", at: Quadratic, shrunk: float) -> float:
         """At a point whose penalised coefficients amount to `shrunk` parameters."""
         return falling_root(rows.shape_score(at.point), self.shape, *self.log_shapes[[0, -1]])

@@ -9,7 +9,7 @@ from numpy.polynomial.chebyshev import Chebyshev, chebpts1
 from numpy.random import Generator
 from scipy import special
 
-from priorfit.core.arrays import TINY, Floats, Mask, scrambled
+from priorfit.core.arrays import ROOT_TINY, TINY, Floats, Mask, scrambled
 from priorfit.core.kernels.elementary import exp, expm1, log1p
 from priorfit.core.likelihood.families.base import Curve, Family, ShapeScore, falling_root
 from priorfit.core.likelihood.links import IDENTITY, LARGEST_ETA
@@ -150,6 +150,10 @@ class Gamma(Family):
     def refuses(self, target: Floats) -> Mask:
         return target <= 0
 
+    def likeliest_deviance(self, rows: "Observations", noise: float) -> float:
+        shapes = np.maximum(rows.weights / rows.copies / noise, ROOT_TINY)
+        return float(2 * rows.weights @ (np.log(shapes) - special.psi(shapes)))
+
     def interval(self, curve: Curve, noise: float) -> tuple[Floats, Floats]:
         """On the log scale, the noise's and the curve's reach to each side add in squares."""
         shape = 1 / curve.per_weight(max(noise, NO_NOISE))
@@ -225,6 +229,14 @@ class Tweedie(Family):
             logs = SERIES_SPACING * np.round(logs / SERIES_SPACING + dither)
         sums = np.array([weights @ target, weights.sum(), *deviances])
         return _added([sums, logs, rows.copies[some]])
+
+    def likeliest_deviance(self, rows: "Observations", noise: float) -> float:
+        if not (some := (rows.target > 0) & (rows.weights > 0)).any():
+            return 0.0
+        rising, copies = 2 - self.shape, rows.copies[some]
+        peaks = rising * rows.anchor[some] + np.log(rows.weights[some] / copies / noise / rising)
+        low, high = (_log_series(peaks + side * SERIES_SPACING, self.shape) for side in (-1, 1))
+        return float(noise * copies @ (high - low) / SERIES_SPACING)
 
     def informative_share(self, null: Quadratic) -> float:
         """Those above zero."""

@@ -1,0 +1,108 @@
+"""Many levels of a few rows each, against R's `glmer` at `nAGQ = 25` and against the truth."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+
+import priorfit
+from tests.support.fits import field, fit, rows_of
+
+FORMULA = "y ~ x + (1 | g)"
+
+
+def table(family, rows, rate, scale, seed=0):
+    """700 levels, and the true mean of each row."""
+    rng = np.random.default_rng(seed)
+    g, x, levels = rng.integers(700, size=rows), rng.normal(size=rows), rng.normal(0, scale, 700)
+    mean = rate * np.exp(0.4 * x + levels[g])
+    mean = special.expit(np.log(mean / (1 - rate))) if family == "binomial" else mean
+    y = {
+        "binomial": lambda: 1 * (rng.random(rows) < mean),
+        "poisson": lambda: rng.poisson(mean),
+        "negative_binomial": lambda: rng.poisson(mean * rng.gamma(0.5, 2, rows)),
+        "gamma": lambda: rng.gamma(0.3, mean / 0.3),
+        "tweedie": lambda: rng.gamma(rng.poisson(mean**0.5 / 2), 2 * mean**0.5),
+        "gaussian": lambda: rng.normal(np.log(mean)),
+    }[family]()
+    return {"x": x, "g": g, "y": y}, np.log(mean) if family == "gaussian" else mean
+
+
+def scale_of(reply):
+    return reply["terms"]["(1 | g)"]["sd"]["intercept"]
+
+
+def covered(model, data, mean):
+    found = model.predict(data)
+    return np.mean((found["mean_lower"] < mean) & (mean < found["mean_upper"]))
+
+
+@pytest.mark.parametrize(
+    ("case", "means", "sds", "scale"),
+    [
+        (("binomial", 1050, 0.3, 1.5), [-0.865, 0.358], [0.131, 0.101], 1.866),
+        (("binomial", 2100, 0.05, 2), [-3.255, 0.445], [0.226, 0.092], 2.391),
+        (("poisson", 2100, 0.05, 2), [-3.338, 0.453], [0.195, 0.039], 2.345),
+    ],
+)
+def test_the_answers_of_glmer_by_quadrature(case, means, sds, scale):
+    """By Laplace's method it has scales of 1.43, 5.23 and 2.85."""
+    reply = fit(table(*case)[0], formula=FORMULA, family=case[0], prior="flat")
+    assert (abs(field(reply, "mean")[:2] - means) < 0.2 * np.array(sds)).all()
+    assert_allclose(field(reply, "sd")[:2], sds, rtol=0.07)
+    assert scale_of(reply)["estimate"] == pytest.approx(scale, rel=0.02)
+    assert not reply["warnings"]
+
+
+@pytest.mark.parametrize(
+    ("family", "options", "dispersion"),
+    [("gamma", {}, 1 / 0.3), ("negative_binomial", {}, 2), ("tweedie", {"power": 1.5}, 4)],
+)
+def test_the_levels_do_not_take_up_the_dispersion(service, family, options, dispersion):
+    data, _ = table(family, 2100, 1, 0.5)
+    with priorfit.Client(service.url) as client:
+        reply = client.fit(data, formula=FORMULA, family=family, **options).to_dict()
+    assert reply["dispersion"] == pytest.approx(dispersion, rel=0.1)
+    assert scale_of(reply)["lower"] < 0.5 < scale_of(reply)["upper"]
+    assert abs(field(reply, "mean")[0]) < 3 * field(reply, "sd")[0]
+
+
+@pytest.mark.parametrize("term", ["(1 | g)", "C(g)"])
+@pytest.mark.parametrize(
+    "case",
+    [("poisson", 4900, 0.05, 0.5), ("binomial", 4900, 0.05, 0.5), ("gaussian", 2100, 1, 0.15)],
+)
+def test_bands_cover_where_the_scale_is_hardly_known(case, term):
+    tables, asked = [table(*case, seed) for seed in range(4)], {"family": case[0]}
+    shares = [covered(priorfit.fit(t[0], formula=f"y ~ x + {term}", **asked), *t) for t in tables]
+    assert np.mean(shares) > 0.93
+    assert min(shares) > 0.85
+
+
+@pytest.mark.parametrize("family", ["binomial", "poisson", "negative_binomial", "gamma"])
+def test_an_update_is_near_the_refit_when_most_rows_are_gone(family):
+    data, asked = table(family, 2800, 0.3, 1.2)[0], {"formula": FORMULA, "family": family}
+    model = priorfit.fit(rows_of(data, slice(2400)), **asked, keep_rows=800)
+    ours, theirs = model.update(rows_of(data, slice(2400, None))).to_dict(), fit(data, **asked)
+    assert (abs(field(ours, "mean") - field(theirs, "mean")) < 0.7 * field(theirs, "sd")).all()
+    assert scale_of(ours)["estimate"] == pytest.approx(scale_of(theirs)["estimate"], rel=0.03)
+
+
+def test_partitions_give_the_fit_in_memory(tmp_path):
+    frame = pd.DataFrame(table("gamma", 2100, 1, 0.5)[0])
+    for number, start in enumerate((0, 700, 1400)):
+        frame[start : start + 700].to_parquet(tmp_path / f"{number}.parquet")
+    ours, theirs = (
+        priorfit.fit(data, formula=FORMULA, family="gamma").to_dict() for data in (tmp_path, frame)
+    )
+    assert (abs(field(ours, "mean") - field(theirs, "mean")) < 0.03 * field(theirs, "sd")).all()
+    assert_allclose(field(ours, "sd"), field(theirs, "sd"), rtol=0.03)
+
+
+def test_tweedie_with_few_amounts_and_no_intercept():
+    data, mean = table("tweedie", 4900, 0.003, 0.5)
+    data["one"] = np.ones(4900)
+    model = priorfit.fit(data, formula="y ~ 0 + one + x + (1 | g)", family="tweedie", power=1.5)
+    assert model.to_dict()["dispersion"] == pytest.approx(4, rel=0.2)
+    assert covered(model, data, mean) > 0.93
