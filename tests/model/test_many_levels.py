@@ -242,7 +242,7 @@ def test_a_subset_beside_many_levels_takes_memory_in_proportion():
     [
         ("gaussian", "C(g)", {"type": "laplace", "lambda": 0.001}),  # its minima are tied
         ("gaussian", "x + C(g) + C(h)", {"type": "laplace", "lambda": 2, "loc": 0.1, "upper": 1}),
-        ("gaussian", "x + C(g)", "laplace"),
+        ("gaussian", "poly(x, 3) + C(g)", "laplace"),
         ("binomial", "x + C(g)", {"type": "elastic_net", "lambda": 0.5}),
         ("poisson", "x + C(g)", {"type": "normal", "lambda": 1, "lower": 0}),
     ],

@@ -10,7 +10,7 @@ from priorfit.core.failures import NotConverged, Unidentified
 from priorfit.core.kernels.active_set import ActiveSet, fill_excess
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.linalg.gram import StoredGram
+from priorfit.core.linalg.gram import DEPENDENT, StoredGram
 from priorfit.core.linalg.levels import CrossedLevels
 from priorfit.core.linalg.precision import Blocked, Precision, Wide, factorize
 from priorfit.core.linalg.quadratic import LeastSquares
@@ -245,23 +245,25 @@ def _choose_face(conditions: Conditions, start: Floats, smooth: Precision | None
 def projected_newton(conditions: Conditions, point: Floats) -> Floats | None:
     """The minimum if many levels have corners, where an active set's factor would be dense.
 
-    Each step eliminates the levels, and stops each at its edge (Bertsekas 1982). Raw powers and
-    very many ties defeat it.
+    Each step eliminates the levels, and stops each at its edge (Bertsekas 1982). Very many ties
+    defeat it.
     """
     squares, penalty, kinked = conditions.squares, conditions.penalty, conditions.penalty.kinked
     if len(point) < MANY_CORNERS or not isinstance(gram := squares.gram, StoredGram):
         return None
-    unfit = kinked[squares.basis.coupled].any() or any(width > 1 for _, width in gram.runs)
+    unfit = any(width > 1 for _, width in gram.runs)
     if unfit or kinked[gram.panel.shape[1] :].sum() < MANY_CORNERS:
         return None
     damping, corner = DAMPING * squares.diagonal + TINY, penalty.clip(penalty.loc)
+    damping[squares.basis.coupled] = TINY  # Raw powers are all but dependent, and yet not tied.
     for _ in range(MOST_ROUNDS):
         score = conditions.score(point)
         broken = conditions.excess(point, score, conditions.slack(point)) > 1
         sides = np.sign(np.where(point == penalty.loc, score, point - penalty.loc)) * penalty.lasso
         edges = np.where([sides > 0, sides < 0], corner, [penalty.lower, penalty.upper])
         free = np.flatnonzero(penalty.face(point) | broken)
-        factor = Blocked(squares, penalty.ridge + damping, free)
+        if (factor := Blocked(squares, penalty.ridge + damping, free)).condition < DEPENDENT:
+            break
         if broken.any():
             step = factor.solve(score := score - sides / 2)
             move = (trial := np.clip(point + step, *edges)) - point
