@@ -58,7 +58,7 @@ def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[
         extras = extras | {"terms": terms}
     warnings = [*fit_caveats(draft, fit, posterior, spread), *warnings, *draft.batch.caveats]
     applied, kind = _applied(draft, fit, found, estimates), spread.kind if spread else None
-    if kind != "expectation_propagation" and not fit.problem.priors.has_l0:
+    if layout.runs and kind != "expectation_propagation" and not fit.problem.priors.has_l0:
         end = max(layout.head, listed_columns(layout).max(initial=0) + 1)
         coefficients, applied = coefficients[:, :end].copy(), applied[:, :end].copy()
     report = Report(fit.rows.count, coefficients, applied, noise, metrics, kind, warnings, extras)
