@@ -186,3 +186,15 @@ def test_overdispersion_is_named(source, expected):
         )
         == expected
     )
+
+
+@pytest.mark.parametrize("prior", [{"scale": 0.01, "df": 1}, {"lambda": 100}])
+def test_differences_are_the_rows_own_where_heavy_tails_give_each_level_a_mode(prior):
+    rng = np.random.default_rng(1)
+    g, x = rng.integers(5, size=300_000), rng.normal(size=300_000)
+    data = {"g": g, "x": x, "y": rng.normal(1 + 0.3 * x + 10 * rng.normal(size=5)[g])}
+    ours, theirs = (
+        fit(data, formula="y ~ x + C(g)", prior=each)["terms"]["C(g)"]["differences"]["1"]
+        for each in ({"type": "student_t", **prior}, "flat")
+    )
+    assert ours == pytest.approx(theirs, abs=0.1 * theirs["sd"])

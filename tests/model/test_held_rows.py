@@ -180,3 +180,14 @@ def test_events_so_rare_that_no_held_row_has_one(seed):
     found = streamed(data, [20_000, 22_500, 25_000], family="binomial").to_dict()
     refit = fit(data, family="binomial")
     assert (np.abs(field(found) - field(refit)) < field(refit, "sd") / 4).all()
+
+
+def test_a_small_update_under_student_noise_tunes_its_priors_as_the_refit_does():
+    rng = np.random.default_rng(23)
+    rows, columns = rng.integers(5, 16), rng.integers(1, 4)
+    x = rng.normal(size=(rows + 4, columns))
+    data = dict(zip("abc", x.T, strict=True)) | {"y": x[:, 0] + rng.standard_t(3, rows + 4)}
+    asked = {"formula": "y ~ .", "family": "student_t", "prior": "normal"}
+    model = priorfit.fit(rows_of(data, slice(rows)), **asked)
+    ours, theirs = model.update(rows_of(data, slice(rows, None))).to_dict(), fit(data, **asked)
+    assert (abs(field(ours) - field(theirs)) < 0.01 * field(theirs, "sd")).all()

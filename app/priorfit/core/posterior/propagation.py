@@ -19,7 +19,7 @@ from priorfit.core.linalg.precision import Precision, factorize
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.priors.penalty import Penalty
 
-TOLERANCE, CIRCLING = 1e-3, 0.25  # in standard deviations
+TOLERANCE, CIRCLING = 1e-3, 0.5  # in standard deviations
 MOST_SWEEPS = 300
 LEAST_CAVITY, INFORMED = 1e-12, 1e-6  # shares of a precision: rounding, and clearly more
 ROUNDING, NO_DATA, LEAST_NOISE = 1e-9, 1e-10, 1e-3  # shares of 1, of a prior's curvature, of φ
@@ -187,6 +187,7 @@ def _propagate(
     pull[sited] = -(squares.slope(point) + prior_score)[sited]
     # A heavy tail can widen a marginal, which needs a negative site, if the others allow one.
     damping, widening, last_error = 0.9, 0.5, np.inf
+    best, least_error = None, CIRCLING
     for sweep in range(MOST_SWEEPS):
         widening = widening if sweep < MOST_SWEEPS // 6 else 0
         try:
@@ -209,15 +210,19 @@ def _propagate(
         total = rest.precision + wanted
         shifts = np.abs(mean - step[sited]) / np.sqrt(variance)
         error = max(shifts.max(), np.abs(total * variances[places] - 1).max() / 2)
-        # Between two modes the sites can circle for ever; ever smaller steps find the middle.
-        if error < (TOLERANCE if sweep < MOST_SWEEPS - 1 else CIRCLING):
-            return factor, step, cavity, tilted
+        if error < least_error:
+            best, least_error = (factor, step, cavity, tilted), error
+        if error < TOLERANCE:
+            break
+        # Among modes the sites can circle for ever. Steps then shrink, and the best sweep stands.
         damping = min(damping * 1.1, 0.9) if error < last_error else max(damping * 0.6, 0.1)
         damping = damping if sweep < MOST_SWEEPS // 2 else min(damping, 3 / sweep)
         precision[sited] += damping * (wanted - precision[sited])
         pull[sited] += damping * (mean * total - rest.pull - pull[sited])
         last_error = error
-    raise NotConverged
+    if not best:
+        raise NotConverged
+    return best
 
 
 def prior_interval(

@@ -68,7 +68,8 @@ class Uncertainty:
         moves = recentring.apply(to_user.apply(offsets))
         if offsets.ndim == 1:
             self.posterior = Posterior(fit.theta + offsets, covariance)
-            ends = marginals(found, estimates + moves, self.covariance, self.tail, self.df)
+            self._means = estimates + moves  # which fit together, as the marginals' may not
+            ends = marginals(found, self._means, self.covariance, self.tail, self.df)
             kind = "expectation_propagation" if found.tilted else "gaussian"
             kind = kind if covariance.links is None else "approximate_variances"
         else:
@@ -91,7 +92,7 @@ class Uncertainty:
         if self.sample is not None:
             return sample_marginals(self.sample[columns] - self.sample[base], self.tail)
         among = np.append(columns, base)
-        square, means = self.covariance.crossed(among, among), self.marginals[0, among]
+        square, means = self.covariance.crossed(among, among), self._means[among]
         sd = np.sqrt(np.maximum(square.diagonal() - 2 * square[-1] + square[-1, -1], 0))[:-1]
         mean, reach = means[:-1] - means[-1], special.stdtrit(self.df, self.tail) * sd
         return np.array([mean, sd, mean + reach, mean - reach])

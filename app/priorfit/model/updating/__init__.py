@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from priorfit.core.likelihood.held import HeldRows, can_speak_for, hold, reexpanded
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Combined, Rows, Summary
@@ -83,14 +85,19 @@ def _refit(model: Model, batch: Batch, placed: Placement, options: UpdateOptions
     def fit_after(past: Rows) -> Model:
         return build(draft.after(past), True, extras, warnings)
 
+    assert isinstance(problem.rows, Observations)
+    family, all_held = past.family, held is not None and held.is_complete
+    if held and all_held:  # Tuned priors go by the shape at the start, which must be a refit's.
+        pieces = [held.latest(), problem.rows]
+        target, weights = np.hstack([(piece.target, piece.weights) for piece in pieces])
+        family = family.started(target, weights, None)
     try:
-        updated = _with_held(fit_after, past, held, held is not None and held.is_complete)
+        updated = _with_held(fit_after, past.under(family), held, all_held)
     except InvalidInput:
         if forget == 1:
             raise
         # What only forgotten rows identified must not block all later updates.
         updated = _with_held(fit_after, past.stiffened(), held, False)
-    assert isinstance(problem.rows, Observations)
     missed = math.ceil(model.report.rows)
     return replace(updated, held=hold(problem.rows, spec.keep_rows, held, missed))
 
