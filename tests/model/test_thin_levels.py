@@ -106,3 +106,9 @@ def test_tweedie_with_few_amounts_and_no_intercept():
     model = priorfit.fit(data, formula="y ~ 0 + one + x + (1 | g)", family="tweedie", power=1.5)
     assert model.to_dict()["dispersion"] == pytest.approx(4, rel=0.2)
     assert covered(model, data, mean) > 0.93
+
+
+def test_residuals_that_go_with_thin_slopes_are_seldom_taken_for_unequal_spread():
+    tables = (table("poisson", 2100, 0.3, 1, seed)[0] for seed in range(6))
+    replies = (fit(data, formula="y ~ x + (x | g)", family="poisson") for data in tables)
+    assert sum(reply["covariance"] == "robust" for reply in replies) <= 2

@@ -28,6 +28,7 @@ from priorfit.model.state import Posterior
 # One small level must not widen every prediction, so it counts for this many degrees of freedom.
 FEWEST_SHARED_DF = 5
 FEWEST_SPARE_ROWS = 20  # for a test of unequal spread
+THIN = 0.1  # effective levels a row
 EXACT = 1e-19  # a share of the null deviance
 
 
@@ -269,6 +270,13 @@ class Diagnosis:
             return False
         return target.trials is None or bool((extras[target.trials] == 1).all())
 
+    @property
+    def _thin(self) -> bool:
+        """Whether levels follow their few rows, whose residuals then go with η."""
+        fit = self.fit
+        levels = fit.solution.minimum.freedom[fit.problem.priors.in_block].sum()
+        return bool(fit.integrated or (not fit.rows.is_linear and levels > THIN * fit.rows.count))
+
     def _overdispersed(self, most: float) -> bool:
         solution = self.fit.solution
         stated = self.spec.noise_sd or (self.counts and not self._binary)
@@ -296,7 +304,7 @@ class Diagnosis:
             return None
         # Each update is another chance of a false alarm, and these chances must have a small sum.
         most *= (own.count / fit.rows.count) ** 2
-        if not (ratio := unequal_spread(sandwich, own, fit.rows.count, most, bool(fit.integrated))):
+        if not (ratio := unequal_spread(sandwich, own, fit.rows.count, most, self._thin)):
             return None
         return caveat(
             "unequal_spread",

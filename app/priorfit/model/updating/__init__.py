@@ -89,8 +89,7 @@ def _refit(model: Model, batch: Batch, placed: Placement, options: UpdateOptions
     family, all_held = past.family, held is not None and held.is_complete
     if held and all_held:  # Tuned priors go by the shape at the start, which must be a refit's.
         pieces = [held.latest(), problem.rows]
-        target, weights = np.hstack([(piece.target, piece.weights) for piece in pieces])
-        family = family.started(target, weights, None)
+        family = family.started(*np.hstack([(p.target, p.weights, p.copies) for p in pieces]))
     try:
         updated = _with_held(fit_after, past.under(family), held, all_held)
     except InvalidInput:
