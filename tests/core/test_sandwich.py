@@ -43,6 +43,16 @@ def successes(rng):
     return {"x": x, "n": np.full(80, 30), "y": rng.binomial(30, shares)}
 
 
+def surveyed(rng, family):
+    x = rng.normal(size=400)
+    return {"x": x, "w": rng.lognormal(size=400), "y": draw(rng, family, 0.5 * x)}
+
+
+def rates(rng):
+    mean = special.expit(0.5 * (x := rng.normal(size=100)))
+    return {"x": x, "y": rng.beta(20 * mean, 20 * (1 - mean))}
+
+
 def test_robust_is_hc3_with_weights():
     data, X = panel()
     weights = np.linspace(0.5, 2, 240)
@@ -99,6 +109,9 @@ def test_equal_clusters_have_one_degree_of_freedom_fewer_than_their_number():
         (lambda rng: columns(rng.normal(size=(1000, 5)), **two_groups(rng, 900, 100, 3)), {}),
         (counts, {"family": "poisson"}),
         (successes, {"family": "binomial", "trials": "n"}),
+        (lambda rng: surveyed(rng, "gaussian"), {"weights": "w"}),
+        (lambda rng: surveyed(rng, "binomial"), {"family": "binomial", "weights": "w"}),
+        (rates, {"family": "binomial"}),
     ],
 )
 def test_the_default_covers_where_the_model_is_wrong(make, options):
@@ -135,6 +148,17 @@ def test_money_is_not_sent_to_the_negative_binomial(unit):
     [warning] = fit(data | {"y": unit * data["y"]}, family="poisson", prior="flat")["warnings"]
     assert warning["code"] == "overdispersion"
     assert "negative_binomial" not in warning["detail"]
+
+
+def test_a_new_share_follows_its_beta_law():
+    rng = np.random.default_rng(0)
+    model = priorfit.fit({"y": rng.beta(4, 16, 3000)}, formula="y ~ 1", family="binomial")
+    model = priorfit.load(model.update({"y": rng.beta(4, 16, 500)}).export())
+    found = model.predict({"row": [1]}, draws=4000, draws_of="observation")
+    wanted = stats.beta.ppf([0.025, 0.975], 4, 16)
+    assert_allclose([*found["lower"], *found["upper"]], wanted, atol=0.01)
+    assert_allclose(np.quantile(found["draws"], [0.025, 0.975]), wanted, atol=0.015)
+    assert model.score({"y": rng.beta(4, 16, 2000)})["coverage"] == pytest.approx(0.95, abs=0.015)
 
 
 def test_a_new_count_widens_with_the_dispersion():

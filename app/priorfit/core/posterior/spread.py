@@ -43,10 +43,11 @@ def unequal_spread(
     `count` takes in the rows that are not at hand. `thin` levels' own η follows their residuals.
     """
     found = _weighings_of_sample(sandwich, table)
-    (length, of_squares, squares, _), dense = found[:, 0], 2 * table.preview.matrix.coded
-    high, low = (side[:, : -1 if thin else None] for side in np.hsplit(found[:, 1 : 1 + dense], 2))
-    levels = found[:, 1 + dense :][:, found[0, 1 + dense :] >= FEWEST_IN_A_LEVEL]
-    total, total_square, weighted, largest = np.hstack([high, low, _pooled(high, low), levels])
+    (length, of_squares, squares, _), dense = found[:, 0], table.preview.matrix.coded
+    _, by_weight, *sides, levels = np.hsplit(found, [1, 2, 2 + dense, 2 + 2 * dense])
+    high, low = (side[:, : -1 if thin else None] for side in sides)
+    tested = by_weight, high, low, _pooled(high, low), levels[:, levels[0] >= FEWEST_IN_A_LEVEL]
+    total, total_square, weighted, largest = np.hstack(tested)
     others = max(count - length, 0)
     mean = (squares + others * sandwich.dispersion) / (length + others)
     sizes, ratios = total**2 / total_square, weighted / total / mean
@@ -72,8 +73,9 @@ def unequal_spread(
 def _weighings(sandwich: Sandwich, rows: Observations, middle: Floats | None = None) -> Floats:
     """For each weighing: the weights' sum, sum of squares, product with the squares, and largest.
 
-    Rows are weighed by their squared distance above, and below, the `middle` of each dense column
-    and of η, and by their level. First come their number, and two sums of the squares themselves.
+    First come the rows' number, and two sums of the squares themselves. Then rows are weighed by
+    their own weights, which may be a survey's and no precisions; by their squared distance above,
+    and below, the `middle` of each dense column and of η; and by their level.
     """
     found, matrix = sandwich.residuals_of(rows), rows.matrix
     squares, gaps = found.squares, np.vstack([matrix.dense.T, found.eta])
@@ -87,7 +89,9 @@ def _weighings(sandwich: Sandwich, rows: Observations, middle: Floats | None = N
     high, low = totals(np.maximum(gaps, 0)), totals(np.minimum(gaps, 0, out=gaps))
     counts = level_sums(matrix.codes, None, np.ones(len(squares)), matrix.size)
     levels = [counts, counts, level_sums(matrix.codes, None, squares, matrix.size), 0 * counts + 1]
-    return np.column_stack([[matrix.rows, squares @ squares, squares.sum(), 1], high, low, levels])
+    own = totals(np.sqrt(rows.weights / rows.copies)[None])
+    plain = np.array([matrix.rows, squares @ squares, squares.sum(), 1])
+    return np.column_stack([plain, own, high, low, levels])
 
 
 def _pooled(some: Floats, others: Floats) -> Floats:

@@ -42,7 +42,8 @@ def score(model: Model, table: Table, options: ScoreOptions, limits: Limits) -> 
         "mae": shares @ abs(residuals),
         "coverage": None,
     }
-    if predicted["lower"] is not None and (is_weighed or family.link is not LOGIT):
+    is_yes_or_no = family.link is LOGIT and not (is_weighed or family.is_continuous)
+    if predicted["lower"] is not None and not is_yes_or_no:
         inside = (predicted["lower"] <= actual) & (actual <= predicted["upper"])
         figures["coverage"] = np.average(inside, weights=repeats)
     if family.link is LOGIT:

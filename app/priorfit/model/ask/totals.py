@@ -73,7 +73,7 @@ def totals(
         weight = np.nan_to_num(sizes**2 * alike / add(_unit_variance(family, eta) / each), nan=1)
         ends = family.interval(curve._replace(weights=weight.clip(*WEIGHTS)), noise)
         found = sizes * np.array([*ends, *band])
-        if not family.has_scale and weights is None:
+        if not family.is_continuous and weights is None:
             found[:2] = found[:2].round()
     columns = {"prediction": prediction, **dict(zip(INTERVALS, found, strict=True))}
     if link is not IDENTITY and (new.nnz or (prediction < found[2]).any()):

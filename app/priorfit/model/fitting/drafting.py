@@ -106,6 +106,8 @@ class Drafter:
         response = outlines[0].formula.response
         may_be_shares = self.family.link is LOGIT and options.positive is None
         shares = may_be_shares and holds_shares(table, response.column)
+        if shares and not (weights or trials):
+            self.family = replace(self.family, shape=1.0)  # as `Binomial` marks such shares
         self._read(table, Target(response, weights, trials, None, shares, frequency, cluster))
 
     def _read(self, table: Table, target: Target) -> None:

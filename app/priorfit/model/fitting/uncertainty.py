@@ -264,9 +264,11 @@ class Diagnosis:
 
     @property
     def _binary(self) -> bool:
-        """A yes or a no has the variance that its mean gives it."""
+        """A yes or a no has the variance that its mean gives it, at a weight that counts rows."""
         target, extras = self.spec.target, self.draft.batch.inputs.extras
         if self.fit.rows.family.link is not LOGIT or target.shares:
+            return False
+        if target.weights and (extras[target.weights] % 1).any():
             return False
         return target.trials is None or bool((extras[target.trials] == 1).all())
 
@@ -282,6 +284,8 @@ class Diagnosis:
         stated = self.spec.noise_sd or (self.counts and not self._binary)
         if not (stated and solution.residual_noise and solution.spare_rows >= 1):
             return False
+        if self.counts and self.fit.rows.family.is_continuous:  # A φ of 1 is only their ceiling.
+            return self.is_heeded and solution.spare_rows >= FEWEST_SHARED_DF
         # Small counts make Pearson's sum vary more, which only a lenient test needs to allow for.
         total = self.fit.position.squares.quadratic.gram.first[0] if most > STRICT else np.inf
         ratio = solution.residual_noise / (self.spec.noise_sd or 1) ** 2

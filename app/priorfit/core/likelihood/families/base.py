@@ -76,6 +76,11 @@ class Family(ABC):
     def draw(self, mean: Floats, noise: float, weights: Floats, random: Generator) -> Floats:
         """A new observation at each mean. `weights` broadcast against the means."""
 
+    @property
+    def is_continuous(self) -> bool:
+        """Whether its observations are measured, and not counted."""
+        return self.has_scale
+
     def started(self, target: Floats, weights: Floats, frequency: Floats | None) -> Self:
         """With the shape that a fit of these rows starts from."""
         return self

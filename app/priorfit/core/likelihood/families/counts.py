@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from scipy import special
 
-from priorfit.core.arrays import TINY, Floats, Indices, Mask
+from priorfit.core.arrays import ROOT_TINY, TINY, Floats, Indices, Mask
 from priorfit.core.kernels.elementary import exp, log1p
 from priorfit.core.likelihood.families.base import Curve, Family, ShapeScore
 from priorfit.core.likelihood.links import LARGEST_ETA, LOGIT, expectation
@@ -22,9 +22,16 @@ TYPICAL_COUNT = 25
 
 
 class Binomial(Family):
-    """The share of successes among a row's trials, which are its weight."""
+    """The share of successes among a row's trials, which are its weight.
+
+    Shares of no stated trials have a shape of 1. Only their residuals can tell how much they vary.
+    """
 
     link = LOGIT
+
+    @property
+    def is_continuous(self) -> bool:
+        return self.shape > 0
 
     @staticmethod
     def derivatives(target: Any, anchor: Any, eta: Any, shape: float) -> Derivatives:
@@ -49,22 +56,26 @@ class Binomial(Family):
         """One trial has the curve's own. Of several, the share of successes.
 
         The successes, each spread over its unit interval, are taken as a beta law of the same
-        mean and variance.
+        mean and variance, and so is a continuous share.
         """
-        if (trials := curve.weights) is None:
+        is_beta = self.is_continuous and noise < 1
+        if (trials := curve.weights) is None and not is_beta:
             return self.band(curve)
         mean = expectation(special.expit, curve.center, curve.sd)
         square = expectation(lambda eta: special.expit(eta) ** 2, curve.center, curve.sd)
-        own = trials * np.clip(noise, 1, np.maximum(trials, 1)) * (mean - square)
-        variance = own + trials**2 * np.maximum(square - mean**2, 0) + 1 / 12
-        middle, span = (trials * mean + 0.5) / (trials + 1), trials + 1
-        size = np.maximum(middle * (1 - middle) * span**2 / variance - 1, 0.1)
-        tails = [[curve.tail], [1 - curve.tail]]
-        ends = special.betaincinv(middle * size, (1 - middle) * size, tails)
+        doubt = np.maximum(square - mean**2, 0)
+        if is_beta or trials is None:
+            return _beta_ends(mean, curve.per_weight(noise) * (mean - square) + doubt, curve.tail)
+        own, span = trials * np.clip(noise, 1, np.maximum(trials, 1)) * (mean - square), trials + 1
+        variance = (own + trials**2 * doubt + 1 / 12) / span**2
+        ends = np.array(_beta_ends((trials * mean + 0.5) / span, variance, curve.tail))
         low, high = np.minimum(np.floor(ends * span) / trials, 1)
         return low, high
 
     def draw(self, mean: Floats, noise: float, weights: Floats, random: Generator) -> Floats:
+        if self.is_continuous and noise < 1:
+            size = np.maximum(weights / (noise + ROOT_TINY) - 1, 1e-3)
+            return np.asarray(random.beta(mean * size + TINY, (1 - mean) * size + TINY))
         trials = np.clip(np.round(weights), 1, 1e15).astype(np.int64)
         if noise > 1:  # a beta-binomial of that dispersion
             size = np.maximum((trials - noise) / (noise - 1), 1e-3)
@@ -73,6 +84,12 @@ class Binomial(Family):
 
     def extra_variance_advice(self, target: Floats) -> str:
         return "Add the term that sets these groups of trials apart."
+
+
+def _beta_ends(mean: Floats, variance: Floats, tail: float) -> tuple[Floats, Floats]:
+    size = np.clip(mean * (1 - mean) / (variance + TINY) - 1, 0.1, LARGEST_COUNT)
+    shapes = mean * size + TINY, (1 - mean) * size + TINY
+    return special.betaincinv(*shapes, tail), special.betaincinv(*shapes, 1 - tail)
 
 
 class Counts(Family):
