@@ -89,6 +89,12 @@ def test_an_update_is_near_the_refit_when_most_rows_are_gone(family):
     assert scale_of(ours)["estimate"] == pytest.approx(scale_of(theirs)["estimate"], rel=0.03)
 
 
+def test_a_fold_may_lack_all_the_rows_of_a_level():
+    data, asked = table("poisson", 1050, 1, 1.5)[0], {"family": "poisson", "cv": {"folds": 3}}
+    pooled, plain = (fit(data, formula=each, **asked)["cv"]["loss"] for each in (FORMULA, "y ~ x"))
+    assert pooled < 0.8 * plain
+
+
 def test_partitions_give_the_fit_in_memory(tmp_path):
     frame = pd.DataFrame(table("gamma", 2100, 1, 0.5)[0])
     for number, start in enumerate((0, 700, 1400)):

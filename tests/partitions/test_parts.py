@@ -195,6 +195,12 @@ def test_labels_that_clash_across_files_name_a_row(frame, tmp_path):
         priorfit.fit(write(table, tmp_path, "csv"))
 
 
+def test_an_empty_first_part_says_nothing_of_the_classes(frame, tmp_path):
+    table = pd.DataFrame({"x": frame["x"], "y": np.arange(ROWS) % 3 == 0})
+    write(table, tmp_path, cuts=[0, 0, 9_000, ROWS])
+    assert_same(*(priorfit.fit(data, family="binomial") for data in (tmp_path, table)))
+
+
 def test_a_small_table_that_may_not_travel_is_dealt_as_in_memory(frame):
     table, options = frame[::8], {"formula": "y ~ x + z", "cv": {"folds": 3}}
     assert_same(priorfit.fit(dd.from_pandas(table, 3), **options), priorfit.fit(table, **options))

@@ -129,7 +129,7 @@ class PartsDrafter(Drafter):
         for each in *wanted.features, *extras:
             table.numbers(each)
         found = {each: table.labels(each) for each in labels}
-        if name not in extras:
+        if name not in extras and found[name].levels:
             # Without a plan, some of the labels may be those of rows that do not count.
             is_sure = followed or not (drop or target.weights or target.frequency)
             with suppress(*() if is_sure else [InvalidInput]):
@@ -137,10 +137,8 @@ class PartsDrafter(Drafter):
                 inputs = Inputs(table, (), no_features, {}, {name: found[name]}).complete(True)
                 target = replace(target, classes=classes_of(inputs, name, self.options.positive))
         self.conventions = table.learned()
-        rules = wanted, target, self.family, drop
-        self.plan = Plan(
-            self.conventions, *rules, list(table._columns), self._needs(target.cluster)
-        )
+        rules, needs = (wanted, target, self.family, drop), self._needs(target.cluster)
+        self.plan = Plan(self.conventions, *rules, list(table._columns), needs)
         self.is_settled = bool(followed and followed[:3] == self.plan[:3])
         if followed and not self.digest.sketch:
             cause = "Each part is empty, or its rows are incomplete or have no weight."
@@ -151,9 +149,8 @@ class PartsDrafter(Drafter):
 
     def _needs(self, cluster: str | None) -> Needs:
         labelled = *self.wanted.categories, *filter(None, [cluster])
-        computed, curves, crossings = needs = Needs(
-            set(), set(), {(Variable(n),) for n in labelled}
-        )
+        computed, curves, crossings = needs = Needs(set(), set(), set())
+        crossings.update((Variable(name),) for name in labelled)
         for outline in (proposal.outline for proposal in self.proposals):
             variables = [*(f.variable for f in outline.formula.factors()), *outline.formula.offsets]
             computed.update(each for each in variables if each.operands and not each.calendar)

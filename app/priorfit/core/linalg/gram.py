@@ -179,7 +179,7 @@ class StoredGram:
         if links is not None:
             links = sparse.csr_array(links * factors[head:] * factors[head:, None])
         last = last.reshape(-1, 1, self.tail.shape[1])
-        change = self.panel * ((factors - 1) / (self.diagonal + TINY))[:, None]
+        change = self.panel / (self.diagonal + TINY)[:, None] * (factors - 1)[:, None]
         products = self.times(change := change + np.eye(*change.shape))
         panel = np.vstack([change.T @ products, factors[head:, None] * products[head:]])
         return StoredGram(panel, self.tail * last * last.mT, links, self.middle)
