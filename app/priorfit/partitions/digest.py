@@ -143,13 +143,13 @@ class Digest(NamedTuple):
     warnings: list[dict[str, str]]
 
     def plus(self, later: "Digest") -> "Digest":
-        first, tallies = self if self.tallies[:, 0].any() else later, [self.tallies, later.tallies]
-        shown = {
-            n: sum_of(Shown.plus, [self.shown.get(n), later.shown.get(n)]) for n in first.shown
-        }
+        names = (self if self.tallies[:, 0].any() else later).shown
+        shown = {n: sum_of(Shown.plus, [self.shown.get(n), later.shown.get(n)]) for n in names}
         sketch = sum_of(Sketch.plus, [self.sketch, later.sketch])
         warnings = (self.warnings + later.warnings)[:MAX_FAULTS]
-        return Digest(self.survey, shown, sketch, np.vstack(tallies), warnings)
+        return Digest(
+            self.survey, shown, sketch, np.vstack([self.tallies, later.tallies]), warnings
+        )
 
 
 class DigestTable(Table):

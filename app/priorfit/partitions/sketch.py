@@ -48,15 +48,9 @@ class Sketch(NamedTuple):
     @classmethod
     def of(cls, batch: Batch, needs: Needs, sample: Indices) -> "Sketch":
         inputs, count = batch.inputs, min(len(sample), MOST_QUANTILES)
-        variables = [
-            *map(Variable, (*inputs.names, *inputs.extras)),
-            *sorted(needs.computed, key=str),
-        ]
-        others = [
-            *map(inputs.values, variables[len(inputs.names) :]),
-            batch.outcomes,
-            batch.weights,
-        ]
+        derived = [*map(Variable, inputs.extras), *sorted(needs.computed, key=str)]
+        variables = [*map(Variable, inputs.names), *derived]
+        others = [*map(inputs.values, derived), batch.outcomes, batch.weights]
         ends = np.vstack([np.transpose(inputs.scanned[:2]), *((x.min(), x.max()) for x in others)])
         ranks = (np.arange(count) + scrambled(sample[:1])) * len(sample) // count
         lines = np.sort([values[sample] for values in (*inputs.features.T, *others)])

@@ -187,9 +187,8 @@ class Partitioned(Rows):
             )
             return own - (1 - HARMLESS_SHARE) * whole + np.diag(DEPENDENT * whole.diagonal() + TINY)
 
-        if (margins := self.ask("central", None, margin, now=now)) is None or not lapack.dpotrf(
-            margins
-        )[1]:
+        margins = self.ask("central", None, margin, now=now)
+        if margins is None or not lapack.dpotrf(margins)[1]:
             return None
         return self.mapped(lambda piece: piece.central() or piece)
 

@@ -195,9 +195,8 @@ class Sandwich:
         values, vectors = np.linalg.eigh(np.eye(len(scores)) + scores / noise**2 - self.information)
         # Only the part of a level's variance that its rows set, and not its prior, is scaled.
         of_rows = np.minimum(self.curvature.diagonal * np.vecdot(own, own) / noise, 1)
-        own = (
-            own * np.sqrt(1 + of_rows * (np.maximum(noises / noise, self.only_widens) - 1))[:, None]
-        )
+        ratios = np.maximum(noises / noise, self.only_widens)
+        own = own * np.sqrt(1 + of_rows * (ratios - 1))[:, None]
         shared = root @ (vectors * np.sqrt(np.maximum(values, self.only_widens)) @ vectors.T)
         return replace(self.covariance, shared=shared, own=own)
 

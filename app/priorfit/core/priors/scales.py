@@ -56,9 +56,8 @@ class Scales:
 
     def having(self, block: Block) -> "Scales":
         """With this in place of its pool's block."""
-        return replace(
-            self, blocks=tuple(block if b.pool == block.pool else b for b in self.blocks)
-        )
+        blocks = tuple(block if b.pool == block.pool else b for b in self.blocks)
+        return replace(self, blocks=blocks)
 
     def of_pools(self, count: int) -> Floats:
         """The variance of each pool's tuned prior."""

@@ -104,9 +104,8 @@ def is_ridge(problem: Problem) -> bool:
 def has_spectrum(problem: Problem) -> bool:
     """Whether a `RidgePath` is the quickest way. Its factor is dense in the levels too."""
     assert isinstance(problem.rows, TableRows)
-    return (
-        is_ridge(problem) and problem.size - problem.rows.preview.matrix.head <= MOST_RIDGE_LEVELS
-    )
+    levels = problem.size - problem.rows.preview.matrix.head
+    return is_ridge(problem) and levels <= MOST_RIDGE_LEVELS
 
 
 def _is_smooth_squares(problem: Problem) -> bool:

@@ -118,9 +118,8 @@ def information(found: Solution, block: Block) -> tuple[Floats, Floats]:
             overlaps = np.eye(len(columns)) - precisions * minimum.covariance_with(columns)[columns]
         traces.append([learnt.sum(), np.vdot(overlaps, overlaps.T)])
     first, second = np.maximum(np.transpose(traces), LEAST_TRACE)
-    return np.maximum(block.efficiency * first**2 / second, 1), np.clip(
-        second / first, LEAST_RELIABILITY, 1
-    )
+    df = np.maximum(block.efficiency * first**2 / second, 1)
+    return df, np.clip(second / first, LEAST_RELIABILITY, 1)
 
 
 def doubt(found: Solution, df: float) -> Floats:

@@ -147,9 +147,8 @@ class Validator:
         except NoAnswer as failure:
             failure.in_fold, self.failure = True, failure
         if self._steps:
-            piece = self.rows.preview.take(
-                places := np.flatnonzero(self.folds.rule(self.rows.preview) == fold)
-            )
+            places = np.flatnonzero(self.folds.rule(self.rows.preview) == fold)
+            piece = self.rows.preview.take(places)
             totals[:, places] = piece.losses(scorer, piece.predictor(thetas))
             return
         known = self._parts[fold].values(thetas) if self._parts else None

@@ -140,11 +140,8 @@ def _small_smooths(draft: Draft, fit: Fit) -> Iterator[Caveat]:
     if not smooths or fit.solution.minimum.deviance <= NEARLY_EXACT * fit.null.value:
         return
     rows, inputs = batch_rows(fit).under(fit.rows.family), draft.batch.inputs
-    inputs, theta, length = (
-        inputs.take(_sampled(0, inputs.rows, inputs.rows)),
-        fit.theta,
-        rows.length,
-    )
+    inputs = inputs.take(_sampled(0, inputs.rows, inputs.rows))
+    theta, length = fit.theta, rows.length  # so that the fit itself is not sent to the parts
     cuts = [term.fine_steps(inputs) for term in smooths]
 
     def by_step(piece: Observations) -> Floats | None:
@@ -169,10 +166,8 @@ def _small_smooths(draft: Draft, fit: Fit) -> Iterator[Caveat]:
 
 def _sampled(start: int, count: int, among: int) -> Mask:
     """Which of some consecutive rows of a table are in its sample."""
-    return (
-        np.random.Generator(np.random.PCG64(0).advance(start)).random(count) * among
-        < MOST_RESIDUALS
-    )
+    random = np.random.Generator(np.random.PCG64(0).advance(start))
+    return random.random(count) * among < MOST_RESIDUALS
 
 
 def _conflicts(layout: Layout, values: Floats) -> Iterator[Caveat]:
