@@ -7,7 +7,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import linalg
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack
 
 from priorfit.core.arrays import NO_INDICES, TINY, Floats, Indices, Mask
 from priorfit.core.failures import NotConverged, Unidentified
@@ -46,13 +46,14 @@ class Precision:
         if not len(self.free):
             return np.zeros(scores.shape)
         scores = scores if len(self.free) == self.size else scores[self.free]
-        return self._spread(self._solve(np.asarray(scores, np.float64)))
+        return self._spread(self.solve_free(np.asarray(scores, np.float64)))
 
     def step(self, slope: Floats, prior_score: Floats) -> Floats:
         """The Newton step for the deviance's slope, in θ, and the prior's score, in v."""
         return self.solve(self.squares.basis.adjoint(slope) + prior_score)
 
-    def _solve(self, scores: Floats) -> Floats:
+    def solve_free(self, scores: Floats) -> Floats:
+        """The same, with rows only for the free coordinates, of which there must be some."""
         return self._root @ (self._root.T @ scores)
 
     def covariance(self, rough: bool = False) -> Covariance:
@@ -120,6 +121,7 @@ class Elimination(NamedTuple):
 
 
 _latest: WeakKeyDictionary[LeastSquares, Elimination] = WeakKeyDictionary()
+_curves: WeakKeyDictionary[LeastSquares, tuple[bytes, Indices]] = WeakKeyDictionary()
 
 
 def _eliminate(squares: LeastSquares, ridge: Floats, free: Indices, cut: int) -> Elimination:
@@ -142,10 +144,13 @@ class Blocked(Precision):
 
     def __init__(self, squares: LeastSquares, ridge: Floats, free: Indices) -> None:
         super().__init__(squares, free)
-        gram, total = squares.gram, (squares.diagonal + ridge)[free]
-        head = gram.panel.shape[1] if isinstance(gram, StoredGram) else len(ridge)
-        cut = int(free.searchsorted(head))
-        block = gram.block(free[:cut])
+        gram, total = squares.alone.gram, (squares.diagonal + ridge)[free]
+        if isinstance(gram, RowGram) and len(free) <= gram.matrix.rows:
+            block = squares.add_joint(gram.block(free), free, free)
+        else:
+            gram = squares.gram.stored()
+            block = gram.block(free[: free.searchsorted(gram.panel.shape[1])])
+        cut = len(block)
         block.flat[:: cut + 1] = total[:cut]
         self.upper, self.weakest = block, 0
         self.condition = float(np.count_nonzero(total > 0) == len(total))
@@ -160,7 +165,7 @@ class Blocked(Precision):
         self.weakest = (failed_at or len(block)) - 1
         self.condition = 0 if failed_at else lapack.dpocon(self.upper / np.sqrt(diagonal), 1)[0]
 
-    def _solve(self, scores: Floats) -> Floats:
+    def solve_free(self, scores: Floats) -> Floats:
         if not self.levels:
             return np.asarray(lapack.dpotrs(self.upper, scores)[0])
         cut = len(self.upper)
@@ -172,7 +177,9 @@ class Blocked(Precision):
     def _root(self) -> Floats:  # type: ignore[override]
         """But for what the levels have when the other columns are held."""
         inverse = lapack.dtrtri(self.upper)[0] if len(self.upper) else self.upper
-        return np.vstack([inverse, self.reduced @ -inverse]) if self.levels else inverse
+        if not self.levels:
+            return inverse
+        return np.vstack([inverse, blas.dtrmm(-1.0, inverse, self.reduced.T, trans_a=True).T])
 
     def variances(self) -> Floats:
         return self.covariance(True).variances()[self.free] if self.levels else super().variances()
@@ -192,14 +199,17 @@ def _separate_curves(squares: LeastSquares, free: Indices) -> Indices:
     curves = [own for own in squares.joint if len(own.columns) == 1]
     if sum(own.columns.size for own in curves) <= MANY_CURVED:
         return NO_INDICES
-    panel, chosen = squares.gram.stored().panel, list[Indices]()
+    if (known := _curves.get(squares.alone)) and known[0] == free.tobytes():
+        return known[1]
+    panel, chosen = squares.alone.gram.stored().panel, list[Indices]()
     barred = np.isin(np.arange(len(panel)), free, invert=True)
     reaches = [(own, panel[own.span].any(axis=0)) for own in curves]
     for own, reach in sorted(reaches, key=lambda pair: np.count_nonzero(pair[1])):
         if not barred[own.span].any() and (not chosen or len(chosen[0]) == own.columns.size):
             chosen.append(own.columns[0])
             barred[: panel.shape[1]] |= reach
-    return np.sort(chosen, axis=0)
+    _curves[squares.alone] = free.tobytes(), (found := np.sort(chosen, axis=0))
+    return found
 
 
 class ByCurves(Blocked):
@@ -209,17 +219,20 @@ class ByCurves(Blocked):
         self, squares: LeastSquares, ridge: Floats, free: Indices, curves: Indices
     ) -> None:
         Precision.__init__(self, squares, free)
-        gram, inside, total = squares.gram.stored(), np.isin(free, curves), squares.diagonal + ridge
+        gram, total = squares.alone.gram.stored(), squares.diagonal + ridge
+        inside, roughness = np.isin(free, curves), {at[0, 0]: own for at, own in squares.joint}
         rest, self._ridge, self._order = free[~inside], ridge, np.argsort(inside, kind="stable")
         own = gram.level_squares(curves) + ridge[curves][..., None] * np.eye(curves.shape[1])
+        own += [roughness[first] for first in curves[:, 0]]
         self.levels = SeparateLevels(self.size, curves.ravel(), own)
         self.reduced = self.levels.solve(cross := gram.crossed(rest, curves.ravel()).T)
-        self._factor(gram.block(rest) + np.diag(ridge[rest]) - cross.T @ self.reduced, total[rest])
+        block = squares.add_joint(gram.block(rest), rest, rest) + np.diag(ridge[rest])
+        self._factor(block - cross.T @ self.reduced, total[rest])
         inflation = np.vecdot(self.levels.roots, self.levels.roots) * total[curves]
         self.condition = min(self.condition, 1 / inflation.max())
 
-    def _solve(self, scores: Floats) -> Floats:
-        return super()._solve(scores[self._order])[self._order.argsort()]
+    def solve_free(self, scores: Floats) -> Floats:
+        return super().solve_free(scores[self._order])[self._order.argsort()]
 
     def covariance(self, rough: bool = False) -> Covariance:
         """A model keeps it in the usual form."""
@@ -287,19 +300,15 @@ class Wide(Precision):
         self.scales = ridge[free][~self.weak] ** -0.5
         whitener, self.firm = gram.whitened(free[~self.weak], self.scales)
         self.flat = gram.rows(free[self.weak]) @ whitener
-        self.flat_root = self.flat @ self.flat.T + np.diag(ridge[free][self.weak])
-        for own in squares.joint:
-            at = free[self.weak].searchsorted([own.span.start, own.span.stop])
-            kept = free[self.weak][slice(*at)] - own.span.start
-            square = np.kron(np.eye(len(own.columns)), own.square)
-            self.flat_root[slice(*at), slice(*at)] += square[np.ix_(kept, kept)]
+        own = squares.add_joint(np.diag(ridge[free][self.weak]), free[self.weak], free[self.weak])
+        self.flat_root = self.flat @ self.flat.T + own
         if self.weak.any():
             upper, failed_at = lapack.dpotrf(self.flat_root)
             if failed_at:
                 raise Unidentified(free[self.weak])
             self.flat_root = lapack.dtrtri(upper)[0]
 
-    def _solve(self, scores: Floats) -> Floats:
+    def solve_free(self, scores: Floats) -> Floats:
         steps, firm = np.empty(scores.shape), scores[~self.weak].T * self.scales
         fitted = firm @ self.firm
         flat = (scores[self.weak].T - fitted @ self.flat.T) @ self.flat_root @ self.flat_root.T

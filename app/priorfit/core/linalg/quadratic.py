@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from priorfit.core.arrays import Floats
+from priorfit.core.arrays import Floats, Indices
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.gram import LevelSquares, StoredGram
@@ -124,6 +124,20 @@ class LeastSquares:
             return self.alone.gram.stored().plus_squares(self.joint)
         return self.curvature.through(self.basis)
 
+    def crossed(self, wanted: Indices, among: Indices) -> Floats:
+        """Some cells of `gram`, which need not be formed for them."""
+        return self.add_joint(self.alone.gram.crossed(wanted, among), wanted, among)
+
+    def add_joint(self, cells: Floats, wanted: Indices, among: Indices) -> Floats:
+        for own in self.joint:
+            first, end = own.span.start, own.span.stop
+            if len(rows := ((first <= wanted) & (wanted < end)).nonzero()[0][:, None]):
+                columns = ((first <= among) & (among < end)).nonzero()[0]
+                level, down = np.divmod(wanted[rows] - first, len(own.square))
+                other, across = np.divmod(among[columns] - first, len(own.square))
+                cells[rows, columns] += (level == other) * own.square[down, across]
+        return cells
+
     def _with_joint(self, diagonal: Floats) -> Floats:
         diagonal = diagonal.copy()
         for columns, square in self.joint:
@@ -142,9 +156,9 @@ class LeastSquares:
 
     def at(self, point: Floats) -> tuple[float, Floats]:
         """The deviance at v, and its slope in θ."""
-        if self._last[0] != (key := point.tobytes()):
-            self._last = key, *self.quadratic.at(self.basis.apply(point))
-        return self._last[1:]
+        if (alone := self.alone)._last[0] != (key := point.tobytes()):
+            alone._last = key, *self.quadratic.at(self.basis.apply(point))
+        return alone._last[1:]
 
     def slope(self, point: Floats) -> Floats:
         """The deviance's slope in v."""

@@ -6,6 +6,7 @@ from scipy.linalg import lapack
 from priorfit.core.arrays import NO_INDICES, Floats, Indices, enlarged
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.basis import Basis
+from priorfit.core.linalg.covariance import row_squares
 from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.linalg.passes import column_sums, products
@@ -98,6 +99,11 @@ class RowGram:
             return rows @ kept[others].T
         shares = spans(len(kept), kept.size * len(rows) // PRODUCTS_A_CELL)
         return np.hstack(in_parallel(lambda some: rows @ kept[some].T, shares)).take(others, axis=1)
+
+    def level_squares(self, columns: Indices) -> Floats:
+        if self.matrix.head <= max(self.matrix.rows, columns[0, 0]):
+            return self.stored().level_squares(columns)
+        return row_squares(self.rows(columns.ravel()), columns.shape[1])
 
     def whitened(self, wanted: Indices, scales: Floats) -> tuple[Floats, Floats]:
         """W with W Wᵀ = (I + AᵀA)⁻¹, and A W, where A is `rows(wanted)` times `scales`.

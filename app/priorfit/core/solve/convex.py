@@ -218,7 +218,7 @@ class WorkingSet:
     def _admit(self, new: Indices) -> None:
         known, self._columns = len(self._columns), np.concatenate([self._columns, new])
         self._outside[new] = False
-        strip = self.conditions.squares.gram.crossed(new, self._columns)
+        strip = self.conditions.squares.crossed(new, self._columns)
         strip.flat[known :: len(self._columns) + 1] += self.conditions.penalty.ridge[new]
         self._active.extend(strip, self._score[new], self.point[new])
 
@@ -231,7 +231,7 @@ def _choose_face(conditions: Conditions, start: Floats, smooth: Precision | None
         (working := WorkingSet(conditions, start)).descend(conditions.penalty.lasso)
         return working.point
     kinked, score = np.flatnonzero(conditions.penalty.kinked), conditions.score(start)
-    cross = conditions.squares.gram.crossed(kinked, np.arange(len(start)))
+    cross = conditions.squares.crossed(kinked, np.arange(len(start)))
     responses, step = smooth.solve(cross.T), smooth.solve(score)
     schur = cross[:, kinked] - cross @ responses + np.diag(conditions.penalty.ridge[kinked])
     active = ActiveSet(len(kinked))
@@ -249,11 +249,12 @@ def projected_newton(conditions: Conditions, point: Floats) -> Floats | None:
     defeat it.
     """
     squares, penalty, kinked = conditions.squares, conditions.penalty, conditions.penalty.kinked
-    if len(point) < MANY_CORNERS or not isinstance(gram := squares.gram, StoredGram):
+    if len(point) < MANY_CORNERS or not isinstance(gram := squares.alone.gram, StoredGram):
         return None
     unfit = any(width > 1 for _, width in gram.runs)
     if unfit or kinked[gram.panel.shape[1] :].sum() < MANY_CORNERS:
         return None
+    gram = squares.gram.stored()
     damping, corner = DAMPING * squares.diagonal + TINY, penalty.clip(penalty.loc)
     damping[squares.basis.coupled] = TINY  # Raw powers are all but dependent, and yet not tied.
     for _ in range(MOST_ROUNDS):

@@ -71,9 +71,9 @@ class Choice:
         self._norms = np.sqrt(self.squares.diagonal[options]) + ROOT_TINY
         others = minimum.face[~optional[minimum.face]]
         self._others = factorize(self.squares, minimum.penalty.ridge, others)
-        products = self.squares.gram.crossed(others, options) / self._norms
-        self._shared = self._others.covariance().loadings(others, products)
-        self.diagonal = 1 + DEPENDENT - (self._shared**2).sum(axis=0)
+        self._shared = shared = self.squares.crossed(others, options) / self._norms
+        self._responses = self._others.solve_free(shared) if len(others) else shared
+        self.diagonal = 1 + DEPENDENT - np.einsum("ij,ij->j", shared, self._responses)
         current = (point[options] * self._norms)[members]
         score = self.squares.slope(point)[options] / self._norms
         self.target = score + current @ self.rows(members)
@@ -82,15 +82,15 @@ class Choice:
 
     def rows(self, wanted: Indices) -> Floats:
         """Of H."""
-        direct = self.squares.gram.crossed(self.options[wanted], self.options) / self._norms
-        return np.asarray(
-            direct / self._norms[wanted, None] - self._shared.T[wanted] @ self._shared
-        )
+        rows = self.squares.crossed(self.options[wanted], self.options) / self._norms
+        rows /= self._norms[wanted, None]
+        return rows - self._shared.T[wanted] @ self._responses
 
-    def rules(self, searched: float = 0.0) -> Rules:
-        """With this much added to the prices that are searched for."""
+    def rules(self, searched: float | None = None) -> Rules:
+        """With the fit's own prices, or with this for those that are searched for."""
         priors, tie, at = self.fit.problem.priors, TIE * self.fit.problem.null.value, self.options
-        prices = self.fit.solution.penalty.l0 + searched * priors.searched
+        prices = self.fit.solution.penalty.l0
+        prices = prices if searched is None else np.where(priors.searched, searched, prices)
         # The small extra price keeps out columns that add nothing.
         return Rules(prices[at] + 10 * tie, priors.statement[at], priors.max_nonzero[at], tie)
 

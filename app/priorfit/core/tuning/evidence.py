@@ -271,7 +271,7 @@ def first_scales(problem: Problem) -> Scales:
     blocks = [Block(own, pool=at, signal=share) for at, own in pools.items()]
     for block in priors.blocks:
         if block.width > 1:
-            metric = np.einsum("lab->ab", problem.moments.stored().level_squares(block.columns))
+            metric = np.einsum("lab->ab", problem.moments.level_squares(block.columns))
         else:
             metric = problem.moments.diagonal[block.columns].sum(keepdims=True)
         blocks.append(replace(block, metric=metric / (total * signal), signal=signal))

@@ -41,8 +41,8 @@ def path(problem: Problem, grid: Floats) -> Iterator[Floats]:
             return (theta for part in parts for theta in RidgePath(problem, part).thetas)
         if not (priors.has_l0 or priors.ridge[priors.searched].any()):
             return _lasso_path(problem, goals)
-        if priors.l0[priors.searched].all() and _is_smooth_squares(problem):
-            return _subset_path(problem, goals)
+    if priors.searching and priors.l0[priors.searched].all():
+        return _subset_path(problem, goals)
     return _plain_path(problem, goals)
 
 
@@ -53,12 +53,18 @@ def _plain_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
 
 
 def _subset_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
-    """λ changes only prices, so one tableau serves throughout."""
-    choice = Choice(estimate(problem, Goal(dropped=problem.priors.l0 > 0)))
-    tableau = Tableau(choice)
+    """λ changes only prices, so a fit stands until its tableau finds a better subset.
+
+    Under least squares with nothing to tune, one tableau serves throughout.
+    """
+    exact = _is_smooth_squares(problem) and not problem.priors.depends_on_noise
+    fit = estimate(problem, Goal(dropped=problem.priors.l0 > 0, leeway=PATH_LEEWAY))
+    tableau = Tableau(choice := Choice(fit))
     for goal in goals:
-        tableau.search(choice.rules(goal.searched))
-        yield choice.theta(tableau)
+        members = tableau.search(choice.rules(goal.searched))[0]
+        if not (exact or np.array_equal(members, choice.members)):
+            tableau = Tableau(choice := Choice(fit := estimate(problem, goal, fit)))
+        yield choice.theta(tableau) if exact else fit.theta
 
 
 def _lasso_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:

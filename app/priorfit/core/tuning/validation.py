@@ -182,7 +182,7 @@ def _plan_path(problem: Problem) -> tuple[float, float, int]:
     minimum = estimate(problem, goal).solution.minimum
     score = np.abs(minimum.squares.slope(minimum.point))
     # About their means, so that the path does not depend on how well the columns were centred.
-    sums = minimum.squares.gram.first * (np.arange(len(score)) <= problem.structure.dense)
+    sums = minimum.squares.alone.gram.first * (np.arange(len(score)) <= problem.structure.dense)
     curvature = minimum.squares.diagonal - priors.flat[0] * sums**2 / sums[0]
     sparse, subset = priors.lasso >= LEAST_LASSO, priors.l0 > 0
     entries = [2 * score / (priors.lasso * units), 2 * score**2 / curvature]
