@@ -64,11 +64,6 @@ class Covariance:
         found = self.shared @ (self.shared.T @ vectors)
         return found + self.local @ (self.local.T @ vectors) if self.own.size else found
 
-    def loadings(self, among: Indices, weights: Floats) -> Floats:
-        """Of each z, in the sums of some coefficients that the columns of `weights` give."""
-        shared = self.shared[among].T @ weights
-        return np.vstack([shared, self.local[among].T @ weights]) if self.own.size else shared
-
     def crossed(self, wanted: Indices, among: Indices) -> Floats:
         """The cells in some rows and columns."""
         cells = self.shared[wanted] @ self.shared[among].T
