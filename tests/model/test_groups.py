@@ -168,6 +168,21 @@ def test_slopes_far_from_zero_fit_as_they_do_about_it(family, groups):
     assert_allclose(answers(far), answers(0), rtol=5e-3)
 
 
+@pytest.mark.parametrize(("family", "slopes"), [("gamma", 0.0), ("gamma", 0.3), ("tweedie", 0.3)])
+def test_amounts_in_groups_far_apart_find_their_slopes_at_any_origin(family, slopes):
+    """Their first expansion suggests a correlation near 1, from which Σ has to turn."""
+    rng, g = np.random.default_rng(1), np.arange(2400) % 120
+    x, effects = rng.normal(size=2400), rng.normal(size=(2, 120))
+    y = draw(rng, family, 1 + 2 * effects[0, g] + (0.5 + slopes * effects[1, g]) * x)
+
+    def scale(origin):
+        reply = fit({"x": x + origin, "g": g, "y": y}, formula="y ~ x + (x | g)", family=family)
+        return reply["terms"]["(1 + x | g)"]["sd"]["x"]["estimate"]
+
+    assert scale(50) == pytest.approx(scale(0), rel=0.02)
+    assert scale(0) == pytest.approx(slopes, abs=0.08)
+
+
 def test_a_long_panel_of_two_times_far_from_zero():
     rng, (g, x) = np.random.default_rng(0), np.divmod(np.arange(3000), 2)
     data = {"x": x + 1e7, "g": g // 10, "y": rng.normal(rng.normal(size=150)[g // 10] * x)}

@@ -183,18 +183,15 @@ class CorrelatedLevels(Levels):
         freedom = ones.ravel() - covariances.reshape(-1, width**2) @ _both_sides(into).T
         score = into @ squares @ into.T / growth - growth * root.T @ root / WIDEST + OFF_ZERO * ones
         score, allowed = score.ravel() - np.ones(len(freedom)) @ freedom, self._allowed.ravel()
-        information = (
-            (freedom.T @ freedom).reshape([width] * 4).swapaxes(1, 2).reshape(width**2, -1)
-        )
+        products = (freedom.T @ freedom).reshape([width] * 4)
+        information = products.swapaxes(1, 2).reshape(width**2, -1)
         curvature = allowed[:, None] * information * allowed + OFF_ZERO * np.eye(width**2)
         step = lapack.dgesv(curvature, allowed * score)[2].reshape(width, width)
-        # A turn must not narrow an axis that only the prior holds up, or Σ would hardly turn.
-        turns = np.minimum(np.vecdot(step, step * (1 - ones)), 1)
-        steps, axes = _eigen(step + ones * turns * OFF_ZERO / curvature.diagonal()[:: width + 1])
-        # Along each axis of Newton's step, the scalar one keeps Σ positive.
-        cells = _both_sides(axes)[:, :: width + 1]
-        known = np.vecdot(cells.T @ information, cells.T)
-        root = root @ axes * np.sqrt(growth * _scored((known + OFF_ZERO) * steps - OFF_ZERO, known))
+        # Each axis is stretched as a lone variance is, which keeps it positive, and leans toward
+        # the shorter ones. That narrows none: a Σ that is nearly singular could hardly turn.
+        known = information.diagonal()[:: width + 1]
+        stretches = growth * _scored((known + OFF_ZERO) * step.diagonal() - OFF_ZERO, known)
+        root = root @ (ones + np.triu(step, 1)) * np.sqrt(stretches)
         return _logarithm(root @ root.T)
 
 

@@ -64,6 +64,7 @@ class Solution:
     assumed_noise: float | None  # the φ that the penalty depends on, or that was stated
     at_jump: bool = False  # the strengths have no fixed point, and sit where the face changes
     unshrunk: Minimum | None = None  # with next to no prior on the adaptive columns
+    stride: Floats | float = 0.0  # the scales' last step, where each expansion gets one
 
     @property
     def objective(self) -> float:

@@ -56,7 +56,7 @@ def settle(
         found = search.standing(found)
     else:
         found = search.tune(tolerance)
-    found.unshrunk = unshrunk
+    found.unshrunk, found.stride = unshrunk, search.stride
     if isinstance(here.rows, Partitioned) and not goal.quick:  # to share the next expansion's pass
         skew_score(found, here.rows, here.squares.basis.apply(search.point), now=False)
     return found
@@ -86,6 +86,7 @@ class _Search:
         self.follows_noise = priors.states_scales or priors.has_tails  # even at fixed scales
         self.scales = before.scales if before else first_scales(problem)
         self.noise = problem.noise or (before and before.assumed_noise) or self._first_noise()
+        self.stride = before.stride if before else 0.0
         self._hasty = goal.on_a_path and before is not None
         self._skew: Floats | None = None
         self._built: tuple[Floats, Penalty] | None = None  # at this noise and these scales
@@ -160,12 +161,21 @@ class _Search:
         if not once:
             at_jump = fixed_point(improve, logs, tolerance, self._hasty and bool(blocks))
             found[0].at_jump = at_jump
-        elif (size := np.abs(move := improve(logs) - logs).max()) > tolerance:
-            step = self.squares.basis.apply(found[0].minimum.point) - self.squares.quadratic.point
-            unit = self.rows.family.unit(self.squares.quadratic)
-            if (np.abs(step) * self.problem.extents).max() < OVERSHOOT * unit:
-                improve(logs + np.append(move[0], move[1:] / max(size / LONGEST_STEP, 1)))
+            return found[0]
+        move = improve(logs) - logs
+        if (size := np.abs(move).max()) > tolerance and not self._overshoots(found[0]):
+            # The expansion lags a step behind the scales, which could swing them to and fro.
+            turned = move[1:] * self.stride < 0
+            self.stride = move[1:] / max(size / LONGEST_STEP, 1) / (1 + turned)
+            improve(logs + np.append(move[0], self.stride))
         return found[0]
+
+    def _overshoots(self, found: Solution) -> bool:
+        """The rows have the last word, as a slope far from its origin offsets its intercept."""
+        step = self.squares.basis.apply(found.minimum.point) - self.squares.quadratic.point
+        most = OVERSHOOT * self.rows.family.unit(self.squares.quadratic)
+        suspect = (np.abs(step) * self.problem.extents).max() > most
+        return bool(suspect and self.rows.reach(step)[0] > most)
 
     def tune_modes(self, tolerance: float, afresh: bool) -> Solution:
         """Under heavy tails, go on to any mode that is lower at the tuned strengths."""
