@@ -122,9 +122,10 @@ def test_a_lasso_path_scores_as_separate_fits_do(family, rows, width, tolerance)
         assert_allclose(point["loss"], total / rows, rtol=tolerance)
 
 
-def test_a_wide_lasso_path_never_forms_the_whole_gram_matrix():
+@pytest.mark.parametrize("formula", ["y ~ .", "y ~ . - x0 + s(x0)"])
+def test_a_wide_lasso_path_never_forms_the_whole_gram_matrix(formula):
     X, y = sparse_table(0, "gaussian", 60, 3_000)
-    options = {"data": columns(X, y=y), "prior": "laplace", "posterior": False}
+    options = {"data": columns(X, y=y), "formula": formula, "prior": "laplace", "posterior": False}
     fit(**options)  # so that loading the kernels is not counted
     tracemalloc.start()
     fit(**options)
@@ -156,6 +157,17 @@ def test_a_kept_tableau_scores_as_fresh_ones_do(monkeypatch, rows, rho):
     # Further on, the members pass through the rows, and rounding chooses among equals.
     compared = slice(None if rows > 160 else 14)
     assert_allclose(kept[compared], losses_of(fit(**options, posterior=False))[compared], rtol=1e-6)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_subsets_beside_groups_score_as_a_fit_at_each_strength_does(monkeypatch, family):
+    rng = np.random.default_rng(0)
+    X, g = rng.normal(size=(600, 4)), rng.integers(20, size=600)
+    y = draw(rng, family, X[:, 0] / 2 + X[:, 1] / 5 + rng.normal(size=20)[g] / 2)
+    options = {"data": columns(X, y=y, g=g), "formula": "y ~ . - g + (1 | g)", "family": family}
+    kept = losses_of(fit(**options, prior="l0"))
+    monkeypatch.setattr(paths, "_subset_path", paths._plain_path)
+    assert_allclose(kept, losses_of(fit(**options, prior="l0")), rtol=2e-3)
 
 
 @pytest.mark.parametrize("rho", [0.5, 0.99])

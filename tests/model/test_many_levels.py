@@ -243,6 +243,9 @@ def test_a_subset_beside_many_levels_takes_memory_in_proportion():
         ("gaussian", "C(g)", {"type": "laplace", "lambda": 0.001}),  # its minima are tied
         ("gaussian", "x + C(g) + C(h)", {"type": "laplace", "lambda": 2, "loc": 0.1, "upper": 1}),
         ("gaussian", "poly(x, 3) + C(g)", "laplace"),
+        ("gaussian", "C(g) + C(parent)", {"type": "laplace", "lambda": 0.01}),
+        ("gaussian", "C(g) + C(parent)", {"type": "elastic_net", "lambda": 1e-4}),
+        ("gaussian", "C(g) + C(parent)", {"type": "normal", "lambda": 1e-3, "upper": 0.1}),
         ("binomial", "x + C(g)", {"type": "elastic_net", "lambda": 0.5}),
         ("poisson", "x + C(g)", {"type": "normal", "lambda": 1, "lower": 0}),
     ],
@@ -251,6 +254,7 @@ def test_corners_on_many_levels_agree_with_the_active_set(monkeypatch, family, r
     rng = np.random.default_rng(0)
     g, h, x = np.arange(6000) % 600, rng.integers(70, size=6000), rng.normal(size=6000)
     data = {"g": g, "h": h, "x": x, "y": draw(rng, family, x / 2 + rng.normal(size=600)[g])}
+    data["parent"] = g // 4
     options = {"formula": f"y ~ {right}", "family": family, "prior": prior, "posterior": False}
     with monkeypatch.context() as patch:
         patch.setattr(convex, "ActiveSet", None)

@@ -28,8 +28,13 @@ FIRST_ROOM = 776  # coordinates; growing past it costs a copy, and 768 would sha
 MOST_ROUNDS = 200
 # Where fewer than this share of coordinates have corners, the others are best eliminated.
 FEW_CORNERS = 0.1
-MANY_CORNERS, DAMPING = 500, 1e-7  # among levels; and a share of each curvature
+MANY_CORNERS = 500  # among levels
+DAMPING, FAINTER = 1e-7, 1e-4  # a share of each curvature; and of that, where ties are held anyway
 ARMIJO = 1.5  # a step may go this far, where the minimum along it is at 1
+BRISK_ROUNDS = 12  # of projected Newton, which seldom needs more but for ties
+# Of interior steps: the share of the duality gap that each aims at, and at which they end; how far
+# each goes to the boundary; and the share by which weights are shaken, to leave just one minimum.
+CENTRING, CLOSED, INSIDE, SHAKE = 0.1, 1e-10, 0.99, 0.02
 UNTIED = 1e-6  # the squared part of a standard normal probe that lies along ties
 
 
@@ -245,8 +250,8 @@ def _choose_face(conditions: Conditions, start: Floats, smooth: Precision | None
 def projected_newton(conditions: Conditions, point: Floats) -> Floats | None:
     """The minimum if many levels have corners, where an active set's factor would be dense.
 
-    Each step eliminates the levels, and stops each at its edge (Bertsekas 1982). Very many ties
-    defeat it.
+    Each step eliminates the levels, and stops each at its edge (Bertsekas 1982). Where many minima
+    nearly tie those steps are short, and it starts again from `_interior_point`.
     """
     squares, penalty, kinked = conditions.squares, conditions.penalty, conditions.penalty.kinked
     if len(point) < MANY_CORNERS or not isinstance(gram := squares.alone.gram, StoredGram):
@@ -256,13 +261,18 @@ def projected_newton(conditions: Conditions, point: Floats) -> Floats | None:
         return None
     gram = squares.gram.stored()
     damping, corner = DAMPING * squares.diagonal + TINY, penalty.clip(penalty.loc)
+    damping[(penalty.ridge > 0) | ~kinked] *= FAINTER  # These cannot tie among themselves.
     damping[squares.basis.coupled] = TINY  # Raw powers are all but dependent, and yet not tied.
-    for _ in range(MOST_ROUNDS):
-        score = conditions.score(point)
+    for count in range(MOST_ROUNDS):
+        if count == BRISK_ROUNDS:
+            point = _interior_point(conditions, point, penalty.ridge + FAINTER * damping)
+        score, face = conditions.score(point), penalty.face(point)
         broken = conditions.excess(point, score, conditions.slack(point)) > 1
+        if count >= BRISK_ROUNDS and (broken & face).any():
+            broken &= face  # A tied level seems to violate until the others have settled.
         sides = np.sign(np.where(point == penalty.loc, score, point - penalty.loc)) * penalty.lasso
         edges = np.where([sides > 0, sides < 0], corner, [penalty.lower, penalty.upper])
-        free = np.flatnonzero(penalty.face(point) | broken)
+        free = np.flatnonzero(face | broken)
         if (factor := Blocked(squares, penalty.ridge + damping, free)).condition < DEPENDENT:
             break
         if broken.any():
@@ -281,3 +291,38 @@ def projected_newton(conditions: Conditions, point: Floats) -> Floats | None:
         point = np.clip(point + shares[side, first] * tie, *edges)
         point[first] = edges[side, first]
     return None
+
+
+def _interior_point(conditions: Conditions, start: Floats, ridge: Floats) -> Floats:
+    """A point on about the right face, by the primal-dual method (Wright 1997).
+
+    A coordinate is its corner plus one positive part, less another. Each part has a multiplier:
+    the room between the lasso's pull and its limit on that side. A wall is a far higher limit.
+    """
+    squares, penalty, point = conditions.squares, conditions.penalty, start.copy()
+    free, at = np.flatnonzero(penalty.movable), np.flatnonzero(penalty.kinked)
+    walls, sides = np.array([penalty.upper[at], penalty.lower[at]]), np.array([[1.0], [-1.0]])
+    nearer = walls[np.abs(walls - point[at]).argmin(axis=0), np.arange(len(at))]
+    corner = np.where(penalty.lasso[at] > 0, penalty.clip(penalty.loc)[at], nearer)
+    # Beside a wall alone, a lasso that is faint against the ridge stands in.
+    curvature, value = squares.diagonal[at] + ridge[at], squares.quadratic.value
+    faint = SHAKE * ridge[at] * np.sqrt(value / len(at) / curvature)
+    weights = np.where(penalty.lasso[at] > 0, penalty.lasso[at] / 2, faint)
+    weights *= np.random.default_rng(0).uniform(1, 1 + SHAKE, len(at))
+    limits = weights + (walls == corner) * np.sqrt(curvature * value)
+    typical = (weights @ np.abs(point[at] - corner) / len(at) + TINY) / weights
+    parts, rooms = np.maximum(sides * (point[at] - corner), 0) + typical, limits.copy()
+    for _ in range(MOST_ROUNDS):
+        if (gap := np.mean(parts * rooms)) < CLOSED * typical[0] * weights[0]:
+            break
+        stiffness, score = np.zeros(len(point)), conditions.score(point)
+        stiffness[at] = 1 / (parts / rooms).sum(axis=0)
+        drift = (sides * (CENTRING * gap / rooms - parts)).sum(axis=0)
+        score[at] += stiffness[at] * drift - (limits[0] - rooms[0])
+        step = Blocked(squares, ridge + stiffness, free).solve(score)
+        opened = -sides * stiffness[at] * (step[at] - drift)
+        grown = (CENTRING * gap - parts * opened) / rooms - parts
+        share = INSIDE / max(INSIDE, -(grown / parts).min(), -(opened / rooms).min())
+        point, parts, rooms = point + share * step, parts + share * grown, rooms + share * opened
+    point[at] = np.where((parts / typical > rooms / weights).any(axis=0), point[at], corner)
+    return penalty.clip(point)
