@@ -52,6 +52,7 @@ def frame():
             "count": random.poisson(mean * random.gamma(3, 1 / 3, ROWS)),
             "amount": random.gamma(2, mean / 2),
             "claims": random.gamma(2 * random.poisson(mean**0.5), mean**0.5 / 2),
+            "drifting": random.normal(np.sin(np.arange(ROWS) / 100)),
         }
     )
 
@@ -111,6 +112,8 @@ CASES = {
     },
     "ordered": {"formula": "y ~ x + z", "cv": {"folds": 3, "ordered": True}},
     "arithmetic": {"formula": "y ~ log(count + 1 - w * count / 3) + weekday(day):kind"},
+    "smearing": {"formula": "log(amount) ~ x"},
+    "series": {"formula": "drifting ~ x + day"},
     "small smooth": {"formula": "y ~ x + s(z, k=4)"},
     "fold labels": {"formula": "y ~ x + z", "cv": {"folds": "kind"}},
 }

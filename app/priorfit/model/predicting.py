@@ -123,7 +123,7 @@ def outcomes(
     peak, center, variance = placed.eta[:, 0] if is_lone else placed.eta
     found: dict[str, Any] = {"prediction": family.link.mean(peak)}
     if logged and noise is not None and family.least_squares:
-        found["expected"] = peak + noise / (2 if weights is None else 2 * weights)
+        found["expected"] = peak + predictor.log_mean(weights)
     if posterior:
         tail, sd = (1 - level) / 2, variance**0.5
         own = curve = Curve(center, sd, interval_width(predictor.df, tail), tail, weights)

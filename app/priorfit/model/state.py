@@ -1,18 +1,22 @@
 """A fitted model. It never changes: an update makes another."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from priorfit.core.arrays import Floats
 from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.families import FAMILIES, Family
 from priorfit.core.likelihood.held import HeldRows
 from priorfit.core.likelihood.rows import Summary
+from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.covariance import Covariance
+from priorfit.core.linalg.gram import Runs
+from priorfit.core.posterior.dependence import Periods, SharedNoise
 from priorfit.core.posterior.sandwich import Scores
+from priorfit.core.posterior.smearing import LOG_NORMAL, Smearing
 from priorfit.design.centring import Design
 from priorfit.model.recentring import Recentring, recentring
 from priorfit.model.report import Report, describe
@@ -52,6 +56,17 @@ class Predictor:
     df: float | None  # None where the noise is known
     shape: float
     noise_df: float | None = None  # where a sandwich leaves the curve fewer than the noise
+    shared_noise: SharedNoise | None = None
+    smearing: Smearing = LOG_NORMAL
+
+    def log_mean(self, weights: Floats | None) -> Floats | float:
+        """Of exp(noise), for new observations of a logged target."""
+        return ((self.noise or 0) / 2 + self.smearing.shift) / (1 if weights is None else weights)
+
+    @property
+    def log_mean_variance(self) -> float:
+        df = self.noise_df or self.df or np.inf
+        return max((self.noise or 0) ** 2 / (2 * df) + self.smearing.doubt, 0)
 
     @cached_property
     def weights(self) -> Floats:
@@ -65,6 +80,26 @@ class Predictor:
         return np.pad(np.column_stack(columns), ((0, 1), (0, 0)))
 
 
+class Traces(NamedTuple):
+    """What an update needs of the earlier rows' residuals."""
+
+    scores: Scores | None = None  # of any sandwich that they had
+    periods: Periods | None = None
+    moments: Floats | None = None  # for smearing
+    df: float | None = None  # of the sandwich
+
+    def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs, fade: float) -> "Traces":
+        return Traces(
+            self.scores and self.scores.carried(change, shift, runs, fade),
+            self.periods and self.periods.carried(change, shift, runs, fade),
+            None if self.moments is None else self.moments * fade,
+            self.df and self.df * fade,
+        )
+
+
+NO_TRACES = Traces()
+
+
 @dataclass(frozen=True, repr=False, eq=False)
 class Model:
     spec: Spec
@@ -73,7 +108,7 @@ class Model:
     predictor: Predictor
     summary: Summary | None  # what an update needs of the earlier rows
     held: HeldRows | None = None
-    scores: Scores | None = None  # what an update needs of a sandwich
+    traces: Traces = NO_TRACES
     id: str | None = None
     version: int = 1
 

@@ -184,7 +184,9 @@ class PartsDrafter(Drafter):
         anticipate_sample(rows)
         if self.plan.needs.curves:
             rows.ask("sums", None, _column_sums, now=False)
-        if not few.is_linear:
+        if few.is_linear:
+            draft.periods(rows, np.zeros(layout.size), now=False)
+        else:
             rows, opening = _started(draft, rows, knows_level)
             if self.source.uses_dask and may_be_few(draft.problem, opening, counted):
                 rows = replace(rows, spare=(lent := min(self.options.keep_rows, MOST_ROWS)))
@@ -232,6 +234,7 @@ def _started(draft: Draft, rows: Partitioned, knows_level: bool) -> tuple[Partit
             fit = estimate(replace(problem, rows=summary, given=opening), ROUGHLY)
             (rows := replace(rows, first_fit=fit.theta)).anticipate(fit.theta)
             skew_score(fit.solution, rows, fit.theta, now=False)
+            draft.periods(rows, fit.theta, now=False)
     anticipate_sample(rows)
     return rows, opening
 

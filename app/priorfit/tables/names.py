@@ -25,6 +25,11 @@ def names_a_date(name: str) -> bool:
     return not _DATE_WORDS.isdisjoint(words) or "".join(words).endswith("date")
 
 
+@lru_cache(maxsize=1024)
+def names_a_time(name: str) -> bool:
+    return name == "t" or names_a_date(name) or bool({"week", "quarter", "year"} & {*_words(name)})
+
+
 def names_an_id(name: str) -> bool:
     return bool(_ID.fullmatch(" ".join(_words(name))))
 

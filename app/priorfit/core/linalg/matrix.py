@@ -141,6 +141,15 @@ class Matrix:
             sums[: self.coded] += np.append(weights[rows].sum(), weights[rows] @ piece.dense)
         return sums[:-1]
 
+    def sums_by(self, adder: sparse.csc_array) -> sparse.csr_array:
+        """Weighted sums of its rows, one for each row of the `adder`."""
+        ones, table = adder.sum(axis=1), self.dense
+        by_column = table.flags.f_contiguous and table.size
+        sums = np.array([adder @ line for line in table.T]).T if by_column else adder @ table
+        head = sparse.csr_array(np.column_stack([ones, sums - np.outer(ones, self.origin)]))
+        dense = sparse.csr_array((head.data, head.indices, head.indptr), (len(ones), self.size))
+        return dense + adder.tocsr() @ self.coded_part() if len(self.codes) else dense
+
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:
         """Each column's weighted sum and sum of squares."""
         sums = level_sums(self.codes, self.values, weights, self.size)

@@ -6,6 +6,7 @@ under the model, in the manner of Bell and McCaffrey (2002).
 """
 
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -46,11 +47,9 @@ class RowScores:
     def __add__(self, later: Self) -> "RowScores":
         return RowScores(self.products.plus(later.products))
 
-    def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs) -> "RowScores":
-        return RowScores(self.products.carried(change, runs).through(shift))
-
-    def faded(self, weight: float) -> "RowScores":
-        return RowScores(self.products.scaled(weight))
+    def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs, fade: float) -> Self:
+        """Into an update's design, at this weight."""
+        return type(self)(self.products.carried(change, runs).through(shift).scaled(fade))
 
     def along(self, root: Floats) -> Floats:
         """Rᵀ J R."""
@@ -58,27 +57,42 @@ class RowScores:
 
 
 @dataclass(frozen=True)
-class ClusterScores:
-    """Each cluster's sum is kept, since a later batch may hold more of its rows."""
+class GroupSums:
+    """Each group's sums are kept, since a later batch may hold more of its rows."""
 
-    sums: sparse.csr_array
-    labels: tuple[str, ...]
+    sums: sparse.csr_array  # of the design's rows, under some weights
+    # Each group's rows, their sum's variance were they independent, their residuals' sum, and more.
+    tallies: Floats
+    labels: tuple[str, ...] = ()
 
-    def __add__(self, later: Self) -> "ClusterScores":
-        labels = self.labels + later.labels
+    @classmethod
+    def of_rows(
+        cls, matrix: Matrix, weights: Floats, codes: Indices, lines: Sequence[Floats]
+    ) -> Self:
+        tallies = np.array([np.bincount(codes, line) for line in lines], float).T
+        return cls(matrix.sums_by(adding(weights, codes)), tallies)
+
+    def __add__(self, later: Self) -> Self:
+        sums, tallies = (self.sums, later.sums), (self.tallies, later.tallies)
+        both = type(self)(sparse.vstack(sums, "csr"), np.vstack(tallies))
+        if not (labels := self.labels + later.labels):
+            return both
         places = {label: place for place, label in enumerate(dict.fromkeys(labels))}
-        joining = adding(np.ones(len(labels)), np.array([places[label] for label in labels]))
-        sums = joining.tocsr() @ sparse.vstack([self.sums, later.sums], "csr")
-        return ClusterScores(sums, tuple(places))
+        codes = np.array([places[label] for label in labels])
+        return replace(both.joined(adding(np.ones(len(labels)), codes)), labels=tuple(places))
 
-    def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs) -> Self:
+    def joined(self, adder: sparse.csc_array) -> Self:
+        return type(self)(adder.tocsr() @ self.sums, adder @ self.tallies)
+
+    def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs, fade: float) -> Self:
         sums, end = self.sums @ change, 1 + max([0, *shift.coupled, *np.flatnonzero(shift.lift)])
         shifted = sparse.csr_array(shift.adjoint(sums[:, :end].toarray().T).T)
-        return replace(self, sums=sparse.hstack([shifted, sums[:, end:]], "csr"))
+        sums, tallies = sparse.hstack([shifted, sums[:, end:]], "csr"), self.tallies * fade**0.5
+        tallies[:, 1] *= fade**0.5
+        return replace(self, sums=sums * fade**0.5, tallies=tallies)
 
-    def faded(self, weight: float) -> Self:
-        return replace(self, sums=self.sums * weight**0.5)
 
+class ClusterScores(GroupSums):
     def nested(self) -> Mask:
         """The columns within one cluster; and the intercept, as a baseline, if all others are."""
         nested: Mask = np.bincount(self.sums.indices, minlength=self.sums.shape[1]) <= 1
@@ -159,7 +173,7 @@ class Sandwich:
         )
         noises = (totals + POOLED_ROWS * self.dispersion) / (counts + POOLED_ROWS)
         if cluster is not None:
-            return scores, self._cluster_doubt(directions, shares.sums), noises
+            return scores, self._cluster_doubt(directions, shares), noises
         # Overdispersed counts and amounts have long tails, and a sample shows about half of them.
         tails = 1 if rows.is_linear else np.clip(excess / rows.count - 1, 1, MOST_DOUBT)
         return scores, Doubt(shares[0], tails * shares[1], 1.0), noises
@@ -176,10 +190,12 @@ class Sandwich:
             labels, codes = rows.inputs.labels[cluster]
             adder = adding(copies * weights, codes)
             own = sum(adder[:, some] @ matrix.take(some).times(directions) ** 2 for some in parts)
-            head = sparse.csr_array(np.column_stack([np.bincount(codes, copies), own]))
-            shares = sparse.hstack([head, _cluster_sums(matrix, copies * weights**0.5, codes)])
-            scores = _cluster_sums(matrix, copies * found.scores, codes)
-            return [ClusterScores(scores, labels), ClusterScores(shares, labels), levels, excess]
+            pearson = np.copysign(np.sqrt(found.squares), found.scores)
+            tallied = copies, copies, copies * pearson
+            scores = ClusterScores.of_rows(matrix, copies * found.scores, codes, tallied)
+            summed = matrix.sums_by(adding(copies * weights**0.5, codes))
+            shares = GroupSums(summed, np.column_stack([scores.tallies[:, 0], own]), labels)
+            return [replace(scores, labels=labels), shares, levels, excess]
         most = np.inf if self.flat else MOST_EXCESS
         squares = found.scores**2 / kept * np.minimum(1 / kept, most)
         squares = np.where(np.isnan(kept), self.dispersion * found.curvatures, squares)
@@ -228,10 +244,9 @@ class Sandwich:
         taken = self.information @ linalg.null_space(rest)
         return np.asarray(self.dispersion * self.noise * taken @ taken.T)
 
-    def _cluster_doubt(self, directions: Floats, by_cluster: sparse.csr_array) -> Doubt:
+    def _cluster_doubt(self, directions: Floats, clusters: GroupSums) -> Doubt:
         """A cluster's rows are taken to have as much noise in common as each has of its own."""
-        head, sums = by_cluster[:, : -len(self.theta)].toarray(), by_cluster[:, -len(self.theta) :]
-        sizes, own = head[:, 0], head[:, 1:]
+        sums, sizes, own = clusters.sums, clusters.tallies[:, 0], clusters.tallies[:, 1:]
         common, loadings = np.square(sums @ directions), sums @ self.covariance.shared
         variance, whole = own.sum(axis=0), (own + common).sum(axis=0) + TINY
         kept = np.clip(1 - (shares := (own + common) / whole), LEAST_KEPT, 1)
@@ -246,16 +261,3 @@ def _slices(rows: int, columns: int) -> list[slice]:
     """Of a table that is too large to hold whole."""
     step = CELLS_AT_ONCE // (columns + 1) + 256
     return [slice(start, start + step) for start in range(0, rows, step)]
-
-
-def _cluster_sums(matrix: Matrix, weights: Floats, codes: Indices) -> sparse.csr_array:
-    """Zᵀ `weights` within each cluster."""
-    totals, lines = np.bincount(codes, weights), len(matrix.codes)
-    dense = [
-        np.bincount(codes, weights * (x - center))
-        for x, center in zip(matrix.dense.T, matrix.origin, strict=True)
-    ]
-    values = np.tile(weights, lines) * (1 if matrix.values is None else matrix.values.ravel())
-    cells = np.tile(codes, lines), matrix.codes.ravel()
-    coded = sparse.csr_array((values, cells), (len(totals), matrix.size + 1))[:, matrix.coded : -1]
-    return sparse.hstack([sparse.csr_array(np.column_stack([totals, *dense])), coded], "csr")

@@ -35,6 +35,22 @@ def overdispersed(dispersion: float, spare: float, information: float, most: flo
     return bool(dispersion > NOTABLE and special.chdtrc(df, df * dispersion) < min(allowed, most))
 
 
+def is_tally(table: TableRows) -> bool:
+    """Whether most patterns of the columns have as many rows of yes as of no, as in a cross table.
+
+    Only then are whole weights clearly counts: a survey's are often whole too.
+    """
+
+    def unpaired(rows: Observations) -> Floats:
+        keys = rows.matrix.times(np.random.default_rng(0).random(rows.matrix.size))
+        patterns = np.unique(keys.astype(np.float32), return_inverse=True)[1]
+        gaps = np.bincount(patterns, rows.copies * (2 * rows.target - 1))
+        return np.array([np.abs(gaps).sum(), len(gaps)])
+
+    gaps, patterns = table.ask("tally", None, unpaired)
+    return bool(gaps <= patterns / 2)
+
+
 def unequal_spread(
     sandwich: Sandwich, table: TableRows, count: float, most: float, thin: bool
 ) -> float | None:

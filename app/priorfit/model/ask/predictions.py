@@ -14,7 +14,7 @@ from priorfit.errors import InvalidInput
 from priorfit.limits import DEFAULT_LIMITS, Limits
 from priorfit.model import predicting
 from priorfit.model.ask.sampling import check_draws, new_effects, sample
-from priorfit.model.ask.totals import totals
+from priorfit.model.ask.totals import totals, weights_in_sums
 from priorfit.model.batch import WEIGHTS
 from priorfit.model.fitting.prior_only import with_kinds_of
 from priorfit.model.predicting import INTERVALS, ROWS_AT_ONCE, Placed, outcomes, place
@@ -57,12 +57,13 @@ def predict(
         found, warnings = _in_blocks(model, inputs, level, weighed, new_column)
     else:
         placed, weights = place(model, inputs), _weights(inputs, weighed)
-        if groups is None:
+        groups_kept = None if groups is None else groups[inputs.numbers]
+        if groups_kept is None:
             found = outcomes(model, placed, level, weights)
         else:
-            found = totals(model, placed, groups[inputs.numbers], lines, level, weights)
+            found = totals(model, placed, groups_kept, lines, level, weights)
         if options.draws:
-            found["draws"] = _draws(model, placed, options, groups, weights)
+            found["draws"] = _draws(model, placed, options, groups_kept, lines, weights)
         if inputs.kept is not None:
             found = {name: _with_gaps(v, inputs.kept, lines, groups) for name, v in found.items()}
         warnings = placed.warnings
@@ -116,30 +117,32 @@ def _draws(
     placed: Placed,
     options: PredictOptions,
     groups: Indices | None,
+    lines: int,
     weights: Floats | None,
 ) -> Floats:
     assert options.draws
-    random, noise = np.random.default_rng(options.seed), model.predictor.noise
+    random, predictor = np.random.default_rng(options.seed), model.predictor
     with numerics():
         found = sample(model, options.draws, random, placed.matrix.codes)
         [new] = new_effects(model, [placed])
         eta = placed.eta[1, :, None] + found.moves(placed.matrix)
     eta += new @ found.standard(new.shape[1], random)
     draws, logged = model.family.link.mean(eta), model.spec.target.response.log
+    if logged and groups is not None:
+        draws += np.reshape(predictor.log_mean(weights), (-1, 1))
+        draws += predictor.log_mean_variance**0.5 * found.standard(1, random)
     if options.draws_of == "observation":
-        if noise is None:
+        if (noise := predictor.noise) is None:
             detail = "This model has no rows to tell its noise. State `noise_sd`, or add rows."
             raise InvalidInput("no_posterior", detail)
+        weights = weights if groups is None else weights_in_sums(model, placed, groups, weights)
         each = np.ones((1, 1)) if weights is None else weights[:, None]
         each = each / found.noise_ratios**2 if model.family.has_scale else each
         draws = model.family.draw(draws, noise, each, random)
-    elif logged and groups is not None:
-        draws += (noise or 0) / 2
+        if logged and groups is not None:
+            draws -= noise / each / 2
     draws = np.exp(np.minimum(draws, 700)) if logged else draws
-    if groups is None:
-        return draws
-    members = adding(np.ones(len(draws)), groups[placed.inputs.numbers], groups.max() + 1)
-    return np.asarray(members @ draws)
+    return draws if groups is None else adding(np.ones(len(draws)), groups, lines) @ draws
 
 
 def _with_gaps(values: Any, kept: Indices, rows: int, groups: Indices | None = None) -> Any:

@@ -18,6 +18,7 @@ from priorfit.core.likelihood.links import IDENTITY, LOG, Link, expectation
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.matrix import Matrix, adding
 from priorfit.core.posterior.monte_carlo import sample_ends
+from priorfit.design.syntax import Variable
 from priorfit.errors import bad_option
 from priorfit.model.ask.sampling import new_effects
 from priorfit.model.batch import WEIGHTS
@@ -37,7 +38,7 @@ def totals(
         raise bad_option("invalid_option", "/total", detail)
     link, noise = LOG if logged else family.link, predictor.noise or 0.0
     add: Summing = partial(np.bincount, groups, minlength=count)  # type: ignore[assignment]
-    peaks, eta = placed.eta[:2] + logged * noise / 2
+    peaks, eta = placed.eta[:2] + logged * predictor.log_mean(weights)
     prediction = add(link.mean(peaks))
     if (posterior := predictor.posterior) is None:
         return {"prediction": prediction} | dict.fromkeys(INTERVALS)
@@ -53,15 +54,15 @@ def totals(
         moved = link.eta(prediction / sizes) - link.eta(add(link.mean(eta)) / sizes)
         real = gap.clip(np.minimum(moved, 0), np.maximum(moved, 0))
         center = center + (real if family.canonical and not logged else gap)
-    if logged and predictor.df:
-        variance += noise**2 / (2 * predictor.df)  # the doubt in the noise's share of a mean
+    if logged:
+        variance += predictor.log_mean_variance
     curve = Curve(center, np.sqrt(variance), interval_width(predictor.df, tail), tail)
     if (sample := posterior.sample) is not None and count <= MOST_SAMPLED_GROUPS:
         sums = np.zeros((count, sample.shape[1]))
         for rows, draws in sampled_rows(posterior, placed):
             np.add.at(sums, groups[rows], link.mean(draws))
         curve = curve.between(link.eta(sample_ends(sums, tail) / sizes))
-    band, each = family.band(curve), 1.0 if weights is None else weights
+    band, each = family.band(curve), weights_in_sums(model, placed, groups, weights)
     if logged:
         # A sum of log-normals, as the log-normal of the same variance (Fenton 1960).
         means = link.mean(eta)
@@ -79,6 +80,24 @@ def totals(
     if link is not IDENTITY and (new.nnz or (prediction < found[2]).any()):
         columns["expected"] = sizes * expectation(link.mean, center, curve.sd)
     return columns if predictor.noise is not None else columns | dict.fromkeys(INTERVALS[:2])
+
+
+def weights_in_sums(
+    model: Model, placed: Placed, groups: Indices, weights: Floats | None
+) -> Floats:
+    """Those at which independent rows of the family's own law would give each sum its variance."""
+    predictor, inputs = model.predictor, placed.inputs
+    effects: Floats = np.ones(len(groups))
+    each = effects if weights is None else weights
+    if shared := predictor.shared_noise:
+        places = inputs.values(Variable(shared.column)) if shared.reach else None
+        if not shared.reach and inputs.table.present([shared.column]):
+            places = inputs.table.labels(shared.column).codes[inputs.numbers].astype(float)
+        effects = shared.design_effects(groups, places)[groups]
+    if not (model.spec.target.response.log and predictor.noise):
+        return each / effects
+    spread = max(predictor.noise + predictor.smearing.spread, 0) / each
+    return np.asarray(predictor.noise / (np.log1p(effects * np.expm1(spread)) + TINY))
 
 
 def _with_new_levels(
@@ -114,17 +133,10 @@ def _with_new_levels(
 
 def _variances(covariance: Covariance, matrix: Matrix, summing: sparse.csc_array) -> Floats:
     """Of weighted sums of the rows' η."""
-    ones, table, coded = summing.sum(axis=1), matrix.dense, summing.tocsr() @ matrix.coded_part()
-    by_column = table.flags.f_contiguous and table.size
-    sums = np.array([summing @ line for line in table.T]).T if by_column else summing @ table
-    dense = np.column_stack([ones, sums - np.outer(ones, matrix.origin)])
-    variances = np.zeros(len(ones))
-    step = 10 * CELLS_AT_ONCE // (covariance.shared.shape[1] + 1) + 1
-    for start in range(0, len(ones), step):
-        some = slice(start, start + step)
-        root = dense[some] @ covariance.shared[: matrix.coded] + coded[some] @ covariance.shared
-        variances[some] = np.vecdot(root, root)
-    return np.asarray(variances + (coded @ covariance.local).power(2).sum(axis=1))
+    sums, step = matrix.sums_by(summing), 10 * CELLS_AT_ONCE // (covariance.shared.shape[1] + 1) + 1
+    roots = (sums[at : at + step] @ covariance.shared for at in range(0, sums.shape[0], step))
+    shared = np.hstack([np.vecdot(root, root) for root in roots])
+    return np.asarray(shared + (sums @ covariance.local).power(2).sum(axis=1))
 
 
 def _unit_variance(family: Family, eta: Floats) -> Floats:

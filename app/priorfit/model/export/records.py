@@ -16,7 +16,9 @@ from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.gram import StoredGram, columns_in
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.linalg.quadratic import Quadratic
-from priorfit.core.posterior.sandwich import ClusterScores, RowScores, Scores
+from priorfit.core.posterior.dependence import Periods, SharedNoise
+from priorfit.core.posterior.sandwich import ClusterScores, RowScores
+from priorfit.core.posterior.smearing import Smearing
 from priorfit.design.centring import Design, Typical
 from priorfit.design.expressions import parse_variable
 from priorfit.design.layout import Layout
@@ -25,17 +27,23 @@ from priorfit.design.terms.cells import Cell, Cells
 from priorfit.model.export import schema
 from priorfit.model.report import Report
 from priorfit.model.spec import Spec, StatedPriors, Target
-from priorfit.model.state import Model, NewLevel, Posterior, Predictor
+from priorfit.model.state import Model, NewLevel, Posterior, Predictor, Traces
 from priorfit.tables.conventions import Conventions
 
 Record = TypeVar("Record", bound=msgspec.Struct)
 # The parts of a model whose records have the same fields as they do.
 _RECORDS: dict[type, type[msgspec.Struct]] = {
+    ClusterScores: schema.ClustersRecord,
     Conventions: schema.ConventionsRecord,
     NewLevel: schema.NewLevelRecord,
+    Periods: schema.PeriodsRecord,
     Quadratic: schema.QuadraticRecord,
     Report: schema.ReportRecord,
+    RowScores: schema.RowScoresRecord,
+    SharedNoise: schema.SharedNoiseRecord,
+    Smearing: schema.SmearingRecord,
     StoredGram: schema.GramRecord,
+    Traces: schema.TracesRecord,
     Typical: schema.TypicalRecord,
 }
 _PARTS = {record: part for part, record in _RECORDS.items()}
@@ -55,16 +63,13 @@ def to_record(model: Model) -> schema.ModelRecord:
         _record(schema.DesignRecord, model.design, layout, terms=terms, offsets=offsets),
         _stored(model.report),
         _record(schema.PredictorRecord, model.predictor, posterior=joint),
+        traces=_stored(model.traces),
     )
     if kept := model.summary:
         parts = kept.quadratic, kept.null_quadratic, kept.plain, kept.shape_scores
         record.summary = schema.SummaryRecord(*map(_stored, parts))
     if held := model.held:
         record.held = _record(schema.HeldRecord, held, held.rows.matrix, lines=lines_of(held.rows))
-    if isinstance(scores := model.scores, RowScores):
-        record.row_scores = _stored(scores.products)
-    elif scores:
-        record.cluster_scores = _record(schema.ClustersRecord, scores, scores.sums)
     return record
 
 
@@ -100,17 +105,7 @@ def from_record(record: schema.ModelRecord) -> Model:
     kept, rows = record.summary, record.report.rows
     summary = Summary(model.family, rows, *_fields(kept).values()) if kept else None
     held = _held(record.held, model) if record.held else None
-    return replace(model, summary=summary, held=held, scores=_scores(record, design.layout.size))
-
-
-def _scores(record: schema.ModelRecord, size: int) -> Scores | None:
-    if kept := record.cluster_scores:
-        cells = kept.data, kept.indices.astype(np.intp), kept.indptr.astype(np.intp)
-        sums = sparse.csr_array(cells, (len(kept.labels), size))
-        sums.check_format()
-        _check((sums.nnz,), kept.data)
-        return ClusterScores(sums, kept.labels)
-    return RowScores(_restored(record.row_scores)) if record.row_scores else None
+    return replace(model, summary=summary, held=held, traces=_restored(record.traces))
 
 
 def _held(record: schema.HeldRecord, model: Model) -> HeldRows:
@@ -184,8 +179,15 @@ def _check_shapes(record: schema.ModelRecord, layout: Layout) -> None:
         _check((size,), summary.deviance.point, summary.deviance.slope)
         _check((1,), summary.null.point, summary.null.slope)
         _check_gram(summary.null.gram, 1)
-        for gram in filter(None, (summary.deviance.gram, summary.plain, record.row_scores)):
+        for gram in filter(None, (summary.deviance.gram, summary.plain)):
             _check_gram(gram, size)
+    _check((5,), record.traces.moments)
+    for kept, tallies in (record.traces.scores, 3), (record.traces.periods, 4):
+        if isinstance(kept, schema.RowScoresRecord):
+            _check_gram(kept.products, size)
+        elif kept:
+            _check((groups := len(kept.labels) or len(kept.tallies), size), kept.sums)
+            _check((groups, tallies), kept.tallies)
 
 
 def _check_gram(gram: schema.GramRecord, size: int) -> None:

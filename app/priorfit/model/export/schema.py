@@ -109,6 +109,19 @@ class PosteriorRecord(Struct):
     links: sparse.csr_array | None = None
 
 
+class SharedNoiseRecord(Struct):
+    correlation: float
+    column: str
+    reach: float
+    others: float
+
+
+class SmearingRecord(Struct, frozen=True):
+    shift: float = 0.0
+    doubt: float = 0.0
+    spread: float = 0.0
+
+
 class PredictorRecord(Struct):
     theta: Array
     posterior: PosteriorRecord | None
@@ -117,6 +130,8 @@ class PredictorRecord(Struct):
     df: float | None
     shape: float
     noise_df: float | None = None
+    shared_noise: SharedNoiseRecord | None = None
+    smearing: SmearingRecord = SmearingRecord()
 
 
 class GramRecord(Struct):
@@ -151,11 +166,25 @@ class HeldRecord(Struct):
     seen: int
 
 
-class ClustersRecord(Struct):
+class RowScoresRecord(Struct, tag="rows"):
+    products: GramRecord
+
+
+class ClustersRecord(Struct, tag="clusters"):
+    sums: sparse.csr_array
+    tallies: Array
     labels: tuple[str, ...]
-    data: Array  # each cluster's sum of scores, as compressed sparse rows
-    indices: Array
-    indptr: Array
+
+
+class PeriodsRecord(ClustersRecord, tag="periods"):
+    pass
+
+
+class TracesRecord(Struct, frozen=True):
+    scores: RowScoresRecord | ClustersRecord | None = None
+    periods: PeriodsRecord | None = None
+    moments: Array | None = None
+    df: float | None = None
 
 
 class ModelRecord(Struct):
@@ -165,8 +194,7 @@ class ModelRecord(Struct):
     predictor: PredictorRecord
     summary: SummaryRecord | None = None
     held: HeldRecord | None = None
-    row_scores: GramRecord | None = None
-    cluster_scores: ClustersRecord | None = None
+    traces: TracesRecord = TracesRecord()
 
 
 def encode_array(values: ArrayLike) -> dict[str, Any]:
@@ -179,16 +207,16 @@ def decode_array(encoded: dict[str, Any]) -> Floats:
     return np.frombuffer(msgspec.convert(encoded["base64"], bytes), "<f8").reshape(encoded["shape"])
 
 
-def encode_sparse(square: sparse.csr_array) -> dict[str, Any]:
+def encode_sparse(matrix: sparse.csr_array) -> dict[str, Any]:
     """Compressed rows: where each starts, and then each value's column, as 32-bit integers."""
-    places = np.concatenate([square.indptr, square.indices], dtype="<i4")
-    return {"values": encode_array(square.data), "places": places.tobytes()}
+    places = np.concatenate([matrix.indptr, matrix.indices], dtype="<i4").tobytes()
+    return {"shape": matrix.shape, "values": encode_array(matrix.data), "places": places}
 
 
 def decode_sparse(encoded: dict[str, Any]) -> sparse.csr_array:
     values = decode_array(encoded["values"])
     places = np.frombuffer(msgspec.convert(encoded["places"], bytes), "<i4").copy()
-    starts, columns = np.split(places, [size := len(places) - len(values)])
-    square = sparse.csr_array((values.copy(), columns, starts), (size - 1, size - 1))
-    square.check_format()
-    return square
+    starts, columns = np.split(places, [len(places) - len(values)])
+    matrix = sparse.csr_array((values.copy(), columns, starts), tuple(encoded["shape"]))
+    matrix.check_format()
+    return matrix

@@ -66,9 +66,10 @@ def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[
     predictor = Predictor(theta, None, unseen, noise, None, shape := fit.rows.family.shape)
     if spread:
         of_noise = spread.noise, finite(spread.df), shape, spread.noise_df
-        predictor = Predictor(theta, spread.posterior, unseen, *of_noise)
+        departures = spread.shared_noise, spread.smearing
+        predictor = Predictor(theta, spread.posterior, unseen, *of_noise, *departures)
     summary = _summary(fit, quadratic, theta) if posterior else None
-    return Model(spec, design, report, predictor, summary, scores=spread.scores if spread else None)
+    return Model(spec, design, report, predictor, summary, traces=(spread or draft).traces)
 
 
 def _solve(draft: Draft, posterior: bool) -> tuple[Fit, Floats, Quadratic]:

@@ -3,30 +3,36 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
+import numpy as np
+
+from priorfit.core.arrays import Floats
 from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.families import FAMILIES, Family
 from priorfit.core.likelihood.links import IDENTITY, LOGIT
 from priorfit.core.likelihood.partitioned import Partitioned
 from priorfit.core.likelihood.rows import Combined, Rows
-from priorfit.core.posterior.sandwich import Scores
+from priorfit.core.posterior.dependence import Periods, period_width
 from priorfit.core.solve.problem import Problem
 from priorfit.core.threads import in_parallel
 from priorfit.design.centring import Design, Placement, place_rows
 from priorfit.design.expressions import bad_formula
 from priorfit.design.layout import Layout, lay_out
 from priorfit.design.outline import Outline, leave_out, outline_of, row_ids
-from priorfit.design.syntax import quote
+from priorfit.design.syntax import Variable, quote
 from priorfit.errors import InvalidInput, bad_option
 from priorfit.limits import Limits
 from priorfit.model.batch import Batch, Wanted, holds_shares, read_batch
 from priorfit.model.recentring import Recentring, recentring
 from priorfit.model.spec import Spec, StatedPriors, Target, unknown_prior
+from priorfit.model.state import NO_TRACES, Traces
 from priorfit.schemas.fit import Candidate, FitOptions
 from priorfit.tables.columns import Kind
 from priorfit.tables.conventions import FRESH
 from priorfit.tables.labels import clean_text
+from priorfit.tables.names import names_a_time
 from priorfit.tables.spelling import excerpt
 from priorfit.tables.table import Table
 
@@ -43,8 +49,7 @@ class Draft:
     design: Design
     problem: Problem
     earlier: Rows | None = None  # the rows that came before the batch
-    earlier_scores: Scores | None = None  # of any sandwich that they had
-    earlier_df: float | None = None
+    traces: Traces = NO_TRACES  # of those rows
     lent: int = 0  # of `keep_rows`, to a sampler of rows in parts
 
     @classmethod
@@ -62,6 +67,23 @@ class Draft:
     @cached_property
     def recentring(self) -> Recentring:
         return recentring(self.design.layout, self.problem.priors)
+
+    @cached_property
+    def clock(self) -> str:
+        """The column that sets the rows in time, if there is one."""
+        features, times = self.design.layout.features, self.spec.conventions.times
+        dated, named = filter(times.__contains__, features), filter(names_a_time, features)
+        return next(chain(dated, named), "")
+
+    def periods(self, rows: Rows, theta: Floats, now: bool = True) -> Periods | None:
+        """Of the batch's rows and the earlier ones. Any θ near the fit will do."""
+        if self.spec.covariance != "auto" or not self.clock:
+            return None
+        times, earlier = self.batch.inputs.values(Variable(self.clock)), self.traces.periods
+        width = period_width(np.append(times, earlier.times) if earlier else times)
+        work = partial(Periods.of, theta=theta, column=self.clock, width=width)
+        own: Periods = rows.ask("periods", None, work, lambda a, b: (a + b).widened(width), now)
+        return (earlier + own).widened(width) if earlier else own
 
     def precise_rows(self) -> Rows:
         if isinstance(rows := self.problem.rows, Partitioned):  # The batch is made up.

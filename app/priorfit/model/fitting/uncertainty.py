@@ -1,29 +1,38 @@
 """A fit's posterior, as replies and predictions need it, and as its residuals allow."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from priorfit.core.arrays import TINY, Floats, Indices, Mask
+from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.links import LOGIT
 from priorfit.core.likelihood.partitioned import TableRows
 from priorfit.core.likelihood.rows import Combined
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
 from priorfit.core.linalg.row_gram import Gram
+from priorfit.core.posterior.dependence import (
+    Serial,
+    SharedNoise,
+    serial_noise,
+)
 from priorfit.core.posterior.few_events import FEW_LEVELS, beyond_quadratic, skew_score
 from priorfit.core.posterior.monte_carlo import sample_marginals
 from priorfit.core.posterior.propagation import Approximation, approximate, conflicts, marginals
-from priorfit.core.posterior.sandwich import ClusterScores, RowScores, Sandwich, Scores
-from priorfit.core.posterior.spread import LENIENT, STRICT, overdispersed, unequal_spread
+from priorfit.core.posterior.sandwich import RowScores, Sandwich
+from priorfit.core.posterior.smearing import LOG_NORMAL, Smearing, residual_moments
+from priorfit.core.posterior.spread import LENIENT, STRICT, is_tally, overdispersed, unequal_spread
 from priorfit.core.solve.solution import Fit
 from priorfit.core.tuning.adaptive import hedge, is_crowded, noise_and_df, softened
 from priorfit.core.tuning.pooling import doubt
 from priorfit.model.fitting.drafting import Draft
 from priorfit.model.report import Caveat, caveat
 from priorfit.model.state import Posterior
+from priorfit.tables.spelling import excerpt
 
 # One small level must not widen every prediction, so it counts for this many degrees of freedom.
 FEWEST_SHARED_DF = 5
@@ -39,10 +48,11 @@ class Uncertainty:
     sample: Floats | None = None  # columns of those, as in `Posterior`
     warnings: tuple[Caveat, ...] = ()
     noise_df: float | None = None  # where the noise is known better than the curve
-    scores: Scores | None = None
+    shared_noise: SharedNoise | None = None
+    smearing = LOG_NORMAL
 
     def __init__(self, draft: Draft, fit: Fit, quadratic: Quadratic, estimates: Floats) -> None:
-        self.draft, self.fit, self.extras = draft, fit, dict[str, Any]()
+        self.draft, self.fit, self.traces, self.extras = draft, fit, draft.traces, dict[str, Any]()
         solution, priors = fit.integrated or fit.solution, fit.problem.priors
         recentring = draft.recentring
         quadratic = solution.minimum.squares.quadratic if fit.integrated else quadratic
@@ -142,67 +152,76 @@ class Uncertainty:
 
     def _follow_residuals(self, curvature: Gram) -> None:
         """Take the covariance that was asked for or, under `auto`, that is needed."""
-        draft, fit, solution, kind = (
-            self.draft,
-            self.fit,
-            self.fit.solution,
-            self.draft.spec.covariance,
-        )
-        dispersion, diagnosis = solution.residual_noise, Diagnosis(draft, fit)
+        draft, fit, kind = self.draft, self.fit, self.draft.spec.covariance
+        solution, diagnosis = fit.solution, Diagnosis(draft, fit)
+        dispersion, target = solution.residual_noise, draft.spec.target
+        if target.response.log and fit.rows.is_linear and kind != "model" and not target.weights:
+            moments = batch_rows(fit).total(partial(residual_moments, fit.theta))
+            moments += 0 if draft.traces.moments is None else draft.traces.moments
+            self.traces = self.traces._replace(moments=moments)
+            self.smearing = Smearing.of(moments, diagnosis.is_heeded)
+        if periods := draft.periods(batch_rows(fit), fit.theta):
+            self.traces = self.traces._replace(periods=periods)
         if not (self.noise and dispersion) or solution.minimum.deviance <= EXACT * fit.null.value:
-            self.scores = draft.earlier_scores
             return
         own = self.posterior.covariance
         own = replace(own, shared=own.shared[:, : self._made])
-        flat, few = (
-            bool(fit.problem.priors.flat.all()),
-            self.sample is not None or bool(fit.integrated),
-        )
+        flat = bool(fit.problem.priors.flat.all())
+        few = self.sample is not None or bool(fit.integrated)
         sandwich = Sandwich(fit.theta, own, curvature, self.noise, dispersion, flat, few)
-        settled = draft.earlier_scores or (diagnosis.counts and fit.problem.noise is None)
-        if kind in ("auto", "model") and not settled:
-            finding = diagnosis.refutation(sandwich)
-            if not (finding and diagnosis.is_heeded):
-                self.warnings = (finding,) if finding else ()
+        spare, effective = solution.spare_rows, solution.effective
+        serial = serial_noise(periods, draft.clock, sandwich, effective) if periods else None
+        settled = draft.traces.scores or (diagnosis.counts and fit.problem.noise is None)
+        if kind in ("auto", "model"):
+            findings = diagnosis.findings(sandwich, bool(serial), bool(settled))
+            self.warnings = diagnosis.ambiguity()
+            if not (settled or ((findings or self.warnings) and diagnosis.is_heeded)):
+                self.warnings += findings
                 return
         dispersion = max(dispersion, self.noise) if fit.integrated else dispersion
-        if diagnosis.counts:
+        if diagnosis.yes_or_no:
+            self.noise = 1.0
+        elif diagnosis.counts:
             self.noise = self.extras["dispersion"] = float(dispersion)
-        self.extras["covariance"], sandwich = (
-            kind if kind == "scaled" else "robust",
-            sandwich.opened(),
-        )
+        self.extras["covariance"] = kind if kind == "scaled" else "robust"
+        sandwich = sandwich.opened()
         if kind != "scaled":
-            self._make_robust(sandwich)
+            self._make_robust(sandwich, serial)
             return
         dispersion = dispersion if fit.problem.noise else sandwich.noise
         new = sandwich.corrected(dispersion * sandwich.noise * sandwich.information, dispersion)
-        self._stretch(new, solution.spare_rows, 0.0)
-        self.df = solution.spare_rows
+        self._stretch(new, spare, 0.0)
+        self.df = spare
 
-    def _make_robust(self, sandwich: Sandwich) -> None:
+    def _make_robust(self, sandwich: Sandwich, serial: Serial | None) -> None:
         draft, fit, shared = self.draft, self.fit, sandwich.covariance.shared
         # The levels of a long term are left to the model's own degrees of freedom.
         dense = np.flatnonzero(~sandwich.covariance.own.any(axis=1) & (self.marginals[1] > 0))
         users = draft.recentring.apply(fit.problem.structure.to_user.apply(shared))
         directions, spare = shared @ users[dense].T, fit.solution.spare_rows
-        scores, found, noises = sandwich.scores(
-            batch_rows(fit), directions, draft.spec.target.cluster
-        )
+        cluster = draft.spec.target.cluster
+        scores, found, noises = sandwich.scores(batch_rows(fit), directions, cluster)
         scores, most, factor = self._with_earlier(scores), spare, 1.0
         nested = np.zeros(len(shared), bool)
-        if isinstance(scores, ClusterScores):  # as R's vcovCL: HC1 for least squares, or else HC0
+        if cluster:  # as R's vcovCL: HC1 for least squares, or else HC0
+            self.shared_noise = SharedNoise.of_clusters(scores, cluster, sandwich.dispersion)
             most, nested = len(scores.labels) - 1, scores.nested()
             factor = (most + 1) / most * ((fit.rows.count - 1) / spare if fit.rows.is_linear else 1)
         along, tuned = factor * scores.along(shared), dense[fit.problem.priors.adaptive[dense]]
-        if len(tuned):
-            along += sandwich.of_tuning(along, users[tuned], fit.solution.minimum.freedom[tuned])
-        along += sandwich.of_nested(nested) if nested[dense].any() else 0
         variances, doubts = self.marginals[1, dense] ** 2, found.doubt
         share = np.minimum(found.variance / variances, 1)
         if draft.earlier:
             self.extras["approximate"] = True
-            doubts = doubts + (variances * (1 - share)) ** 2 / (draft.earlier_df or spare)
+            doubts = doubts + (variances * (1 - share)) ** 2 / (draft.traces.df or spare)
+        if serial:
+            along += (added := serial.added(sandwich))
+            more = np.vecdot(users[dense] @ added, users[dense]) / sandwich.noise**2
+            variances, doubts = variances + more, doubts + more**2 / serial.df
+            self.shared_noise = serial.shared
+            self.noise *= 1 if fit.rows.family.fits_shape else max(serial.inflation, 1)
+        if len(tuned):
+            along += sandwich.of_tuning(along, users[tuned], fit.solution.minimum.freedom[tuned])
+        along += sandwich.of_nested(nested) if nested[dense].any() else 0
         df, hidden = np.full(len(shared), float(most)), np.zeros(len(shared))
         df[dense] = np.clip(variances**2 / (doubts + TINY), min(most, 1), most)
         hidden[dense] = share * (1 - found.seen)
@@ -211,10 +230,11 @@ class Uncertainty:
         counted = np.maximum(df, min(FEWEST_SHARED_DF, most))
         for columns in self._groups:  # whose doubt is already in their widened priors
             counted[columns] = most
-        self.df, self.noise_df, self.scores = float(len(df) / np.sum(1 / counted)), spare, scores
+        self.df, self.noise_df = float(len(df) / np.sum(1 / counted)), spare
+        self.traces = self.traces._replace(scores=scores, df=self.df)
 
     def _with_earlier(self, own: Any) -> Any:
-        past, fit, rows = self.draft.earlier_scores, self.fit, self.fit.rows
+        past, fit, rows = self.draft.traces.scores, self.fit, self.fit.rows
         if past is None and isinstance(rows, Combined):  # the earlier rows were taken at the model
             older = rows.parts[0].expand(fit.theta, expected=not rows.family.canonical)
             noise = older.pearson / rows.parts[0].count * rows.count / fit.solution.spare_rows
@@ -262,15 +282,36 @@ class Diagnosis:
         flat = bool(stated.prior.simplest().flat or stated.priors) and plain.all()
         return not (flat or self.spec.noise_sd)
 
-    @property
-    def _binary(self) -> bool:
-        """A yes or a no has the variance that its mean gives it, at a weight that counts rows."""
+    @cached_property
+    def yes_or_no(self) -> bool:
         target, extras = self.spec.target, self.draft.batch.inputs.extras
         if self.fit.rows.family.link is not LOGIT or target.shares:
             return False
-        if target.weights and (extras[target.weights] % 1).any():
-            return False
         return target.trials is None or bool((extras[target.trials] == 1).all())
+
+    @cached_property
+    def _binary(self) -> bool:
+        """A yes or a no has the variance that its mean gives it, at a weight that counts rows."""
+        draft = self.draft
+        if not (self.yes_or_no and self.spec.target.weights):
+            return self.yes_or_no
+        is_survey = draft.traces.scores or (self.is_heeded and self.ambiguity())
+        return not (is_survey or (draft.batch.weights % 1).any())
+
+    def ambiguity(self) -> tuple[Caveat, ...]:
+        """The first fit settles what whole weights on a yes or a no are."""
+        draft, name = self.draft, self.spec.target.weights
+        if not (name and self.yes_or_no and self.spec.covariance == "auto") or draft.earlier:
+            return ()
+        weights = draft.batch.inputs.extras[name]
+        if (weights % 1).any() or weights.max() == 1 or is_tally(batch_rows(self.fit)):
+            return ()
+        detail = (
+            f"The weights in {excerpt(name)} may count rows or be a survey's. The intervals take "
+            f"them as {'the latter' if self.is_heeded else 'counts'}. Give counts as `frequency`, "
+            'and a survey\'s with "covariance": "robust".'
+        )
+        return (caveat("ambiguous_weights", detail),)
 
     @property
     def _thin(self) -> bool:
@@ -291,7 +332,15 @@ class Diagnosis:
         ratio = solution.residual_noise / (self.spec.noise_sd or 1) ** 2
         return overdispersed(ratio, solution.spare_rows, total / self.fit.rows.count, most)
 
-    def refutation(self, sandwich: Sandwich) -> Caveat | None:
+    def findings(self, sandwich: Sandwich, serial: bool, settled: bool) -> tuple[Caveat, ...]:
+        found = None if settled else self._refutation(sandwich)
+        detail = (
+            f"Rows that are near in {excerpt(self.draft.clock)} share their noise, so the "
+            "intervals are too narrow. With the default prior and no `noise_sd` they allow for it."
+        )
+        return (*filter(None, [found]), *[caveat("autocorrelation", detail)] * serial)
+
+    def _refutation(self, sandwich: Sandwich) -> Caveat | None:
         most, fit, own = LENIENT if self.is_heeded else STRICT, self.fit, batch_rows(self.fit)
         if self._overdispersed(most):
             advice = own.family.extra_variance_advice(self.draft.batch.outcomes)

@@ -71,10 +71,9 @@ def _refit(model: Model, batch: Batch, placed: Placement, options: UpdateOptions
     carrying = layout.carried(model.design.layout), placed.design.since(model.design), layout.runs
     past = model.summary.carried(*carrying).faded(forget)
     held = model.held and model.held.carried(*carrying).faded(forget)
-    scores = model.scores and model.scores.carried(*carrying).faded(forget)
-    draft, df = Draft.of(spec, batch, placed, model.family), model.predictor.df
+    draft = Draft.of(spec, batch, placed, model.family)
     problem = replace(draft.problem, earlier=_earlier_scales(model))
-    draft = replace(draft, problem=problem, earlier_scores=scores, earlier_df=df and df * forget)
+    draft = replace(draft, problem=problem, traces=model.traces.carried(*carrying, forget))
     extras = {k: value for k, value in model.report.extras.items() if k in ("cv", "candidates")}
     if not past.is_linear:
         extras["approximate"] = True
