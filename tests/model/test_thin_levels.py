@@ -95,6 +95,15 @@ def test_a_fold_may_lack_all_the_rows_of_a_level():
     assert pooled < 0.8 * plain
 
 
+def test_crossed_levels_that_outnumber_the_rows_have_an_answer():
+    rng = np.random.default_rng(0)
+    g, k, x = rng.integers(300, size=300), rng.integers(150, size=300), rng.normal(size=300)
+    data = {"x": x, "g": g, "k": k, "y": rng.gamma(2, np.exp(0.4 * x + rng.normal(0, 2, 300)[g]))}
+    reply = fit(data, formula=f"{FORMULA} + (1 | k)", family="gamma")
+    assert abs(field(reply, "mean")[1] - 0.4) < 3 * field(reply, "sd")[1]
+    assert scale_of(reply)["lower"] < 2 < scale_of(reply)["upper"]
+
+
 def test_partitions_give_the_fit_in_memory(tmp_path):
     frame = pd.DataFrame(table("gamma", 2100, 1, 0.5)[0])
     for number, start in enumerate((0, 700, 1400)):

@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from priorfit.core.arrays import TINY, Floats
+from priorfit.core.failures import NotConverged
 from priorfit.core.kernels.compiled import Lines, Out, Vector, kernel
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.gram import LevelSquares
@@ -32,7 +33,7 @@ EM_STEPS = 25
 # Between "small" and "large" a site would be negative. It keeps this share of the ridge.
 LEAST_SITE = 0.1
 # In posterior sds. Between two modes the sites can circle, so it grows with the sweeps.
-TOLERANCE, PATIENCE = 0.04, 8
+TOLERANCE, PATIENCE, MOST_SWEEPS = 0.04, 8, 300
 # A table that may be in parts has several ways to start, which must all end alike.
 TALL, TALL_TOLERANCE = 2_000, 0.002
 LONE_ERROR = 0.1  # the share of the tolerance that may go unchecked
@@ -69,7 +70,7 @@ def adapt(sites: Sites, found: Solution, solve: Callable[[Sites], Solution]) -> 
     """From sites and the solution under them. Sites that are near enough stay as they are."""
     damping, last_error = LEAST_DAMPING if is_crowded(found.problem) else 1.0, np.inf
     tolerance = TALL_TOLERANCE if found.problem.rows.count > TALL else TOLERANCE
-    while True:
+    for _ in range(MOST_SWEEPS):
         wanted, error = _matched(sites, found)
         if error < tolerance * (1 + (sites.sweeps / PATIENCE) ** 2):
             return sites if sites.sweeps and last_error == np.inf else wanted
@@ -85,6 +86,7 @@ def adapt(sites: Sites, found: Solution, solve: Callable[[Sites], Solution]) -> 
         pull = sites.pull + damping * (wanted.pull - sites.pull)
         sites, last_error = wanted._replace(precision=precision, pull=pull), error
         found = solve(sites)
+    raise NotConverged
 
 
 def _matched(sites: Sites, found: Solution) -> tuple[Sites, float]:

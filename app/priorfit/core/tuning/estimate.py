@@ -85,7 +85,9 @@ def _fit_from(problem: Problem, goal: Goal, at: Position, last: Solution | None 
     try:
         fit = descend(problem, solve if goal.quick else watched(solve), at, last, goal)
     except ThinLevels as thin:
-        return Integration(problem, goal, at, *thin.args).fit()
+        with suppress(NoAnswer):  # Its rounds can run off where other terms' levels are thin too.
+            return Integration(problem, goal, at, *thin.args).fit()
+        fit = descend(problem, solve, at, last, goal)
     rounds = count()
 
     def improve(log_shape: Floats) -> Floats:
