@@ -9,6 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import priorfit
+from priorfit.core.linalg import basis
 from priorfit.core.solve import heavy_tails, starts
 from priorfit.core.tuning import paths, validation
 from priorfit.errors import InvalidInput
@@ -204,6 +205,18 @@ def test_a_clear_subset_of_hundreds_of_columns_is_still_proved():
     y = X[:, [5, 50, 150]] @ [1, -1, 1] + rng.normal(size=1_000)
     replies = [fit(X=X, y=y, prior={"type": "l0", "max_nonzero": size}) for size in (3, 4)]
     assert [reply["optimal"] for reply in replies] == [True, False]
+
+
+@pytest.mark.parametrize(("rows", "prior"), [(30, "adaptive"), (400, "normal"), (400, "flat")])
+def test_a_sparse_basis_of_products_is_the_dense_one(monkeypatch, rows, prior):
+    rng, found = np.random.default_rng(0), []
+    X = rng.normal(1, size=(rows, 7))
+    data = columns(X, y=X[:, 0] * X[:, 1] + rng.normal(size=rows))
+    for cost in 0, np.inf:
+        monkeypatch.setattr(basis, "SPARSE_COST", cost)
+        reply = fit(data, formula="y ~ x0*x1*x2*x3*x4*x5*x6", prior=prior)
+        found.append([field(reply), field(reply, "sd")])
+    assert_allclose(*found, rtol=1e-6, atol=1e-9)
 
 
 @pytest.mark.parametrize("levels", [127, 128, 129, 33_000])

@@ -82,6 +82,15 @@ def test_row_by_row_from_a_single_row(right, prior):
     assert_same_model(model.to_dict(), fit(data, formula=f"y ~ {right}", prior=prior))
 
 
+@pytest.mark.parametrize("seed", [5, 10, 13, 28])
+def test_a_power_that_the_first_rows_leave_empty_is_not_fitted_to_rounding(seed):
+    data, options = history(seed), {"formula": "y ~ a*store + poly(time, 3)", "prior": "normal"}
+    model = priorfit.fit(rows_of(data, [0]), **options)
+    for rows in [1], [2], [3], slice(4, None):
+        model.update(rows_of(data, rows))
+    assert_same_model(model.to_dict(), fit(data, **options))
+
+
 def test_many_levels_arrive_over_time():
     rng = np.random.default_rng(0)
     group = np.sort(rng.integers(150, size=900))

@@ -6,15 +6,15 @@ nodes at zero. A monomial is shifted only where all its lower powers are in the 
 nothing changes but the basis.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import reduce
-from itertools import product
 
 import numpy as np
 
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.lazy import cached_property
-from priorfit.core.linalg.basis import Basis
+from priorfit.core.linalg.basis import Basis, square_of
 from priorfit.design.syntax import Variable
 from priorfit.design.terms.base import Term
 from priorfit.design.terms.monomial import Key, Monomial
@@ -58,18 +58,20 @@ class Shifts:
             own = (conversions[name][: high + 1, high] for name, high in self.terms[at].powers)
             shares.append(reduce(np.multiply.outer, own).ravel()[:-1])
         columns, lowers, signs, divisors = self._expansions
-        block = np.zeros((1 + len(self.coupled), len(self.coupled)), center.dtype)
-        block[lowers, columns] = signs * np.concatenate(shares)[divisors]
-        lift[self.coupled] += block[-1]
-        return Basis(lift, self.coupled, block[:-1])
+        cells, inside = signs * np.concatenate(shares)[divisors], lowers >= 0
+        lift[self.coupled[columns[~inside]]] += cells[~inside]
+        block = square_of(len(self.coupled), lowers[inside], columns[inside], cells[inside])
+        return Basis(lift, self.coupled, block)
 
     def lower_powers(self) -> list[Indices]:
         """For each coupled column, the places among the coupled ones of its divisors."""
         if not self.terms:
             return []
-        divides = np.zeros((len(self.coupled), 1 + len(self.coupled)), bool)
-        divides[tuple(self._expansions[:2])] = True
-        return list(map(np.flatnonzero, divides[:, :-1]))
+        columns, lowers = self._expansions[:2, self._expansions[1] >= 0]
+        columns, lowers = np.divmod(
+            np.sort(columns * len(self.coupled) + lowers), len(self.coupled)
+        )
+        return np.split(lowers, columns.searchsorted(np.arange(1, len(self.coupled))))
 
     @cached_property
     def _expansions(self) -> Indices:
@@ -77,20 +79,20 @@ class Shifts:
 
         Columns go by their places among the coupled ones, and the constant is at −1.
         """
-        pairs = ((at, lower) for at, found in self._divisors.items() for lower in found)
+        owners = np.repeat([*self._divisors], [*map(len, self._divisors.values())])
+        lowers, starts = np.concatenate([*self._divisors.values()]), np.append(self._starts, 0)
+        plain = np.array([starts[owners], starts[lowers], 0 * lowers + 1, np.arange(len(lowers))])
+        levelled = np.isin(owners, [at for at, term in self.terms.items() if term.categories])
         entries: list[int] = []
-        for count, (at, lower) in enumerate(pairs):
-            term, first = self.terms[at], 0 if lower == _ONES else self._starts[lower]
-            if not term.categories:
-                entries += self._starts[at], first, 1, count
-                continue
-            levels = self.terms[lower].cells
-            for column, place in enumerate(levels.find([*term.cells]), self._starts[at]):
+        for count in np.flatnonzero(levelled).tolist():
+            term, levels = self.terms[owners[count]], self.terms[lowers[count]].cells
+            start, first = plain[:2, count].tolist()
+            for column, place in enumerate(levels.find([*term.cells]), start):
                 is_base = place == len(levels)  # which is the ones less the other levels
                 entries += column, 0 if is_base else first + place, 1, count
                 for other in range(place) if is_base else ():
                     entries += column, first + other, -1, count
-        found = np.array(entries, np.intp).reshape(-1, 4).T  # a model of no rows may have no cells
+        found = np.hstack([plain[:, ~levelled], np.array(entries, np.intp).reshape(-1, 4).T])
         found[:2] = self.coupled.searchsorted(found[:2], "right") - 1
         return found
 
@@ -102,19 +104,20 @@ def _divisors(terms: dict[int, Monomial]) -> dict[int, list[int]]:
     # The powers are the digits of one number. In an odd base such numbers hash well.
     base = 1 + 2 * max(term.degree for term in terms.values())
     units = {name: base**digit for digit, name in enumerate(variables)}
-    places = {(frozenset[Variable](), 0): _ONES}
+    places = defaultdict(dict, {frozenset[Variable](): {0: _ONES}})  # by categories, then powers
     for at, term in terms.items():
-        places[term.key[1], sum(units[name] * high for name, high in term.powers)] = at
+        places[term.key[1]][sum(units[name] * high for name, high in term.powers)] = at
 
     def divisors(term: Monomial) -> list[int]:
-        steps = [range(0, units[name] * (high + 1), units[name]) for name, high in term.powers]
-        found, categories = [], term.key[1]
-        for number in map(sum, product(*steps)):
-            at = places.get((categories, number))
-            if at is None or (categories and not _covers(terms[at], term)):
+        numbers, known = [0], places[term.key[1]]
+        for name, high in reversed(term.powers):
+            steps = range(0, units[name] * (high + 1), units[name])
+            numbers = [step + number for step in steps for number in numbers]
+            if not all(map(known.__contains__, numbers)):
                 return []
-            found.append(at)
-        return found[:-1]
+        found = list(map(known.__getitem__, numbers))
+        covered = not term.categories or all(_covers(terms[at], term) for at in found)
+        return found[:-1] if covered else []
 
     return {at: found for at, term in terms.items() if not term.raw and (found := divisors(term))}
 

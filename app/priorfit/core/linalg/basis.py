@@ -21,7 +21,7 @@ class Basis:
 
     lift: Floats
     coupled: Indices = field(default_factory=lambda: NO_INDICES)
-    block: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    block: Any = field(default_factory=lambda: np.empty((0, 0)))  # as `square_of` gives it
 
     @cached_property
     def is_identity(self) -> bool:
@@ -32,12 +32,6 @@ class Basis:
         """The same change were none of its parts to cancel, which is how errors pass through it."""
         return self if self.is_identity else Basis(abs(self.lift), self.coupled, abs(self.block))
 
-    @cached_property
-    def _multiplier(self) -> Any:
-        """A slope for each of many levels has only a few lower powers."""
-        spared = self.block.size - SPARSE_COST * np.count_nonzero(self.block)
-        return sparse.csr_array(self.block) if spared > SPARSE_COST**3 else self.block
-
     def apply(self, point: Floats) -> Floats:
         """B point: coefficients of Z B as coefficients of Z."""
         moved = point.copy()
@@ -45,7 +39,7 @@ class Basis:
             return moved
         moved[0] += self.lift @ point
         if len(self.coupled):
-            moved[self.coupled] += self._multiplier @ point[self.coupled]
+            moved[self.coupled] += self.block @ point[self.coupled]
         return moved
 
     def adjoint(self, slope: Floats) -> Floats:
@@ -54,19 +48,29 @@ class Basis:
             return slope.copy()
         pulled: Floats = slope + np.multiply.outer(self.lift[: len(slope)], slope[0])
         if len(self.coupled):
-            pulled[self.coupled] += self._multiplier.T @ slope[self.coupled]
+            pulled[self.coupled] += self.block.T @ slope[self.coupled]
         return pulled
 
     def invert(self, moved: Floats) -> Floats:
         """B⁻¹ moved."""
         point = moved.copy()
-        if len(self.coupled):
-            # Lower powers come first, so the block is triangular and needs no pivoting.
-            for row in reversed(range(len(self.coupled))):
-                point[self.coupled[row]] -= self.block[row] @ point[self.coupled]
+        for _ in self.coupled:  # Each round settles one more degree, from the highest down.
+            before = point[self.coupled]
+            point[self.coupled] = after = moved[self.coupled] - self.block @ before
+            if np.array_equal(before, after):
+                break
         point[0] -= self.lift @ point
         return point
 
     def among(self, kept: Indices) -> "Basis":
         """The same change on sorted coordinates that include the first and all coupled ones."""
         return Basis(self.lift[kept], np.searchsorted(kept, self.coupled), self.block)
+
+
+def square_of(size: int, rows: Indices, columns: Indices, cells: Floats) -> Any:
+    """Sparse if that pays: among many slopes or products, each has few of the lower powers."""
+    if size**2 - SPARSE_COST * len(cells) > SPARSE_COST**3:
+        return sparse.csr_array((cells, (rows, columns)), (size, size))
+    square = np.zeros((size, size), cells.dtype)
+    square[rows, columns] = cells
+    return square

@@ -6,7 +6,7 @@ with a stated prior is exactly its w, and all that is free to be is made orthogo
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -16,7 +16,7 @@ from priorfit.core.failures import Unidentified
 from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.rows import Rows
-from priorfit.core.linalg.basis import Basis
+from priorfit.core.linalg.basis import Basis, square_of
 from priorfit.core.linalg.gram import DEPENDENT, StoredGram, picked
 from priorfit.core.linalg.precision import check_identified, factorize
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
@@ -199,17 +199,15 @@ def _choose_coordinates(moments: Gram, structure: Structure, priors: Priors) -> 
     lift, orthogonal = -shift, np.zeros(len(means), dtype=bool)
     rounding = DEPENDENT * squares
     if len(coupled):
-        kept = np.concatenate([[0], coupled])
-        products, metric = moments.block(kept) / total, Basis(lift[kept])
-        root = _root(metric.adjoint(metric.adjoint(products).T)[1:, 1:])
-        raw, gaps = block + np.eye(len(coupled)), (means - shift)[coupled]
-        variances[coupled] = np.sum((root @ raw) ** 2, axis=0) - (gaps @ raw) ** 2
-        columns = _orthogonalize(raw, root, structure.parents, priors.unstated[coupled])
-        block = columns - np.eye(len(coupled))
+        root = _root(moments, np.append(0, coupled), lift) / np.sqrt(total)
+        gaps = (means - shift)[coupled]
+        variances[coupled] = np.sum((root + root @ block) ** 2, axis=0) - (gaps + gaps @ block) ** 2
+        block = _orthogonalize(block, root, structure.parents, priors.unstated[coupled])
         lift[coupled] -= shift[coupled] @ block
-        powers[coupled] = np.sum((root @ columns) ** 2, axis=0)
+        powers[coupled] = np.sum((root + root @ block) ** 2, axis=0)
         # What is left of a column is only as exact as the columns that were taken from it.
-        rounding[coupled] = DEPENDENT * (np.sqrt(squares[coupled]) @ np.abs(columns)) ** 2
+        lengths = np.sqrt(np.abs(squares[coupled]))
+        rounding[coupled] = DEPENDENT * (lengths + lengths @ abs(block)) ** 2
         for place, parents in enumerate(structure.parents):
             if len(absorbing := parents[priors.unstated[coupled[parents]]]):
                 orthogonal[coupled[[place, *absorbing]]] = True
@@ -228,32 +226,44 @@ def _choose_coordinates(moments: Gram, structure: Structure, priors: Priors) -> 
     return Coordinates(basis, units, uninformed, unitless, orthogonal)
 
 
-def _root(products: Floats) -> Floats:
-    """R with Rᵀ R = products, and only as many rows as their rank: a pivoted Cholesky factor."""
-    norms = np.sqrt(np.where(products.diagonal() > 0, products.diagonal(), 1.0))
-    upper, order, rank, _ = lapack.dpstrf(products / np.outer(norms, norms), DEPENDENT / 100)
+def _root(moments: Gram, kept: Indices, lift: Floats) -> Floats:
+    """R with Rᵀ R the products of the lifted columns after the ones, in as few rows as is cheap.
+
+    Those are the table's own, or else those of a pivoted Cholesky factor.
+    """
+    metric = Basis(lift[kept])
+    if isinstance(moments, RowGram) and moments.matrix.rows < len(kept):
+        return metric.adjoint(moments.rows(kept))[1:].T
+    products = metric.adjoint(metric.adjoint(moments.block(kept)).T)[1:, 1:]
+    norms = np.sqrt(np.maximum(products.diagonal(), 0))
+    inverses = np.where(norms > 0, 1 / norms, 0)  # An empty column's products are all rounding.
+    upper, order, rank, _ = lapack.dpstrf(products * np.outer(inverses, inverses), DEPENDENT / 100)
     return np.asarray(np.triu(upper[:rank])[:, np.argsort(order)] * norms)
 
 
-def _orthogonalize(raw: Floats, root: Floats, parents: list[Indices], unstated: Mask) -> Floats:
-    """Take from each raw column all that its unstated parents explain."""
-    if unstated.all() and [*map(len, parents)] == [*range(len(root))]:  # one variable's powers
+def _orthogonalize(raw: Any, root: Floats, parents: list[Indices], unstated: Mask) -> Any:
+    """Take from each raw column all that its unstated parents explain. Both are `Basis` blocks."""
+    size, counts = len(parents), [*map(len, parents)]
+    if unstated.all() and counts == [*range(len(root))]:  # one variable's powers
         upper = np.triu(lapack.dgeqrf(root)[0])
         if (upper.diagonal() ** 2 > DEPENDENT * (root**2).sum(axis=0)).all():
-            return np.asarray(lapack.dtrtri(upper)[0] * upper.diagonal())
-    columns, absorbs, lines = raw.T.copy(), unstated.copy(), root.T.copy()
-    images = np.zeros_like(lines)  # of the finished columns, under the root
-    for place, lower in enumerate(parents):
-        family = np.append(lower, place)
-        # The shifted power differs from the raw one only by parents, and starts far nearer.
-        column = (family == place) * 1.0 if unstated[lower].all() else raw[family, place]
+            return np.triu(lapack.dtrtri(upper)[0] * upper.diagonal(), 1)
+    places = np.concatenate(parents), np.arange(size).repeat(counts)
+    cells, absorbs, lines = np.asarray(raw[places], float), unstated.copy(), root.T.copy()
+    columns, images = np.zeros((size, size)), np.zeros_like(lines)  # of those that absorb
+    for place, column in enumerate(np.split(cells, np.cumsum(counts[:-1], dtype=int))):
+        if unstated[lower := parents[place]].all():
+            column[:] = 0  # The shifted power differs only by parents, and starts far nearer.
         if len(absorbing := lower[absorbs[lower]]):
-            norms = np.linalg.norm(others := images[absorbing], axis=1)
+            norms = np.sqrt(np.vecdot(others := images[absorbing], others))
             system, room = others.T / norms, 64 * (len(norms) + 1)
-            target = np.append(column @ lines[family], np.zeros(max(len(norms) - len(root), 0)))
+            target = np.zeros(max(system.shape))
+            target[: len(root)] = lines[place] + column @ lines[lower]
             order = np.zeros(len(norms), np.int32)
             shares = lapack.dgelsy(system, target, order, DEPENDENT**0.5, room)[1]  # the shortest
-            column -= (shares[: len(norms)] / norms) @ picked(columns, absorbing, family)
-        columns[place, family], images[place] = column, column @ lines[family]
-        absorbs[place] &= images[place] @ images[place] > DEPENDENT * lines[place] @ lines[place]
-    return columns.T
+            column -= (shares[: len(norms)] / norms) @ picked(columns, absorbing, lower)
+        image = lines[place] + column @ lines[lower]
+        absorbs[place] &= image @ image > DEPENDENT * lines[place] @ lines[place]
+        if absorbs[place]:
+            columns[place, lower], columns[place, place], images[place] = column, 1, image
+    return square_of(size, *places, cells)
