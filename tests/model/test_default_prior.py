@@ -16,6 +16,7 @@ from tests.support.fits import FAMILIES, codes, columns, correlated, draw, field
     [
         ("One strong effect, 100 × 50", 40, 0.85),
         ("Confounders, 200 × 60", 40, 0.85),
+        ("Confounders, 100 × 30", 150, 0.91),
         ("Confounders, 1,000 × 30", 40, 0.9),
         ("Five effects, 100 × 300", 12, 0.85),
         ("Logistic, one strong effect, 400 × 40", 40, 0.85),

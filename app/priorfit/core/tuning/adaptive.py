@@ -178,10 +178,16 @@ def hedge(
     # Among many columns small gaps are sure to arise, and all of them would widen each prediction.
     usual = min(max(np.log(len(sites.columns) / FEW_COLUMNS) / 2, 0), DISTRUSTED / 2)
     shares = np.clip((np.abs(gaps) / (free_sds + TINY) - usual) / (DISTRUSTED - usual), 0, 1) / 2
-    least = np.interp(found.problem.rows.count / len(sites.columns), ROOMY, (0, 0.5))
-    shares[sites.columns] = np.maximum(shares, least * plain)[sites.columns]
+    # A column that the others predict unusually well takes on the bias of their shrinkage.
+    columns, inflation = sites.columns, free_sds**2 * free.squares.diagonal
+    exposure = np.maximum(inflation[columns] / (np.median(inflation[columns]) + TINY), 1)
+    least = np.interp(exposure * found.problem.rows.count / len(columns), ROOMY, (0, 0.5))
+    shares[columns] = np.maximum(shares[columns], least * plain[columns])
     wider = sds + shares * (free_sds - sds + np.maximum(np.abs(gaps) / 2 - free_sds / 5, 0))
-    moves = np.array([shares * gaps, np.sign(gaps) * np.sqrt(wider**2 - sds**2)])
+    # Its interval also leans to the unshrunk side, where the two together reach further.
+    toward = np.abs(gaps)
+    toward[columns] += (1 - 1 / exposure) * np.minimum(2 * (free_sds - sds), toward)[columns]
+    moves = np.sign(gaps) * np.array([shares * toward, np.sqrt(wider**2 - sds**2)])
     # The intercept follows, so that the average row's predictor stays where it is.
     sums, follows = free.squares.gram.first, found.problem.priors.unstated[0]
     moves[:, 0] = -moves[:, 1:] @ sums[1:] / sums[0] * follows
