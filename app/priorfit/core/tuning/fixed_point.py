@@ -12,6 +12,7 @@ ACCELERATED_ROUNDS, HASTY_ROUNDS, MEMORY = 30, 4, 5
 COLLINEAR, LARGEST_JUMP = 1e-8, 0.05  # of the last moves; and in the unknowns, which are logs
 CLOSING_ROUNDS, ONWARD, BACK = 100, 1.2, 0.4  # factors on a stride, as it goes on or turns back
 PAST_THE_JUMP = 1e-6
+MANY_UNKNOWNS, SECANT_SLOPES = 40, (0.05, 2)  # So many are those of curves, which hardly interact.
 
 Improver = Callable[[Floats], Floats]
 
@@ -25,6 +26,12 @@ def fixed_point(improve: Improver, at: Floats, tolerance: float, hasty: bool = F
         move = result - at
         if np.abs(move).max() < tolerance:
             return False
+        if len(at) > MANY_UNKNOWNS and len(moves) == 1 and np.abs(move).sum() < np.abs(moves).sum():
+            # Each goes by its own secant, as a few past moves cannot tell so many rates apart.
+            slopes = (moves[-1] - move) / (at - results[-1] + moves[-1])
+            leap = move / np.clip(np.nan_to_num(slopes, nan=1), *SECANT_SLOPES) - move
+            results, moves, at = [result], [move], result + np.clip(leap, -1, 1)
+            continue
         first = max(len(moves) - min(int(np.count_nonzero(move)), MEMORY), 0)
         if moves and move @ move > moves[-1] @ moves[-1]:
             # The past misleads, but for a step that overshot: the point lies within that.
