@@ -127,3 +127,30 @@ def test_residuals_that_go_with_thin_slopes_are_seldom_taken_for_unequal_spread(
     tables = (table("poisson", 2100, 0.3, 1, seed)[0] for seed in range(6))
     replies = (fit(data, formula="y ~ x + (x | g)", family="poisson") for data in tables)
     assert sum(reply["covariance"] == "robust" for reply in replies) <= 2
+
+
+@pytest.mark.parametrize("scale", [0.3, 1])
+def test_gamma_rows_that_are_alone_in_their_levels(scale):
+    """Only the law's shape tells the noise from the levels. Laplace's bands cover 53% and 70%."""
+    shares = []
+    for rng in map(np.random.default_rng, range(4)):
+        x = rng.normal(size=500)
+        mean = np.exp(0.4 * x + rng.normal(0, scale, 500))
+        data = {"x": x, "g": np.arange(500), "y": rng.gamma(3, mean / 3)}
+        shares.append(covered(priorfit.fit(data, formula=FORMULA, family="gamma"), data, mean))
+    assert np.mean(shares) > 0.92
+
+
+def test_a_yes_or_no_that_is_alone_in_its_level_predicts_the_base_rate():
+    data = table("binomial", 700, 0.1, 0)[0] | {"g": np.arange(700)}
+    found = priorfit.fit(data, formula=FORMULA, family="binomial").predict({"x": [0], "g": [-1]})
+    assert found["prediction"][0] == pytest.approx(0.1, abs=0.03)
+
+
+def test_the_slope_of_a_flag_moves_only_the_rows_that_have_it():
+    rng = np.random.default_rng(0)
+    g, b = rng.integers(500, size=3000), rng.integers(2, size=3000)
+    y = 1 * (b * rng.normal(0, 2, 500)[g] + rng.logistic(size=3000) > 1)
+    reply = fit({"g": g, "b": b, "y": y}, formula="y ~ b + (0 + b | g)", family="binomial")
+    [term] = reply["terms"].values()
+    assert term["sd"]["b"]["estimate"] == pytest.approx(2, rel=0.06)

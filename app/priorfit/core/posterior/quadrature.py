@@ -1,22 +1,26 @@
 """Each level's posterior, by adaptive Gauss–Hermite quadrature (Pinheiro and Bates 1995)."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
 
 from priorfit.core.arrays import TINY, Floats, Indices
+from priorfit.core.kernels.blocks import BLOCK
+from priorfit.core.kernels.compiled import Lines, Out, Places, Vector, call_back, kernel
 from priorfit.core.likelihood.families import Family
 from priorfit.core.likelihood.links import LOG
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Rows, Summary
+from priorfit.core.linalg import passes
 from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.linalg.row_gram import RowGram
+from priorfit.core.threads import in_parallel, spans
 
 NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(9)
+POWERS = np.vander(NODES, 3, increasing=True)  # a quadratic in a level's move is a mix of these
 NEGLIGIBLE = 1e-6  # a share of a curvature
 SHAPE_STEP = 0.01  # in its logarithm
 
@@ -32,66 +36,79 @@ class Averages(NamedTuple):
 
 
 class Nodes(NamedTuple):
-    """A θ, and a line of moves of some of its levels for each node."""
+    """A θ, about which some levels move by their `sds` times each node.
+
+    Lines by level have a last place for the rows that are in none.
+    """
 
     family: Family
     theta: Floats
     columns: Indices
-    moves: Floats
+    sds: Floats
 
     def over(self, rows: Rows, others: Floats, noise: float) -> tuple[Floats, Averages]:
-        """Each node's share of each level, to whose deviance `others` add; and the averages."""
+        """Each level's mean node and squared node, and the averages.
+
+        `others` add to the levels' deviances, as multiples of the `POWERS`.
+        """
         parts = [
             self._of_summary(part)
             if isinstance(part, Summary)
             else (part.total(self._deviances), partial(self._averages, part))
             for part in rows.leaves
         ]
-        logs = -(others + (deviances := sum(own for own, _ in parts))) / (2 * noise)
-        shares = special.softmax(logs + (np.log(WEIGHTS) + NODES**2 / 2)[:, None], axis=0)
+        deviances = reduce(np.add, (own for own, _ in parts))
+        shares = POWERS @ np.pad(others, ((0, 0), (0, 1)))
+        shares += deviances
+        shares -= shares.min(axis=0)
+        np.exp(np.multiply(shares, -0.5 / noise, out=shares), out=shares)
+        shares *= (WEIGHTS * np.exp(NODES**2 / 2))[:, None]
+        shares /= shares.sum(axis=0)
         mean, scores = reduce(Averages.plus, (averages(shares) for _, averages in parts))
-        return shares, Averages(replace(mean, value=(shares * deviances).sum()), scores)
+        mean = replace(mean, value=float(np.vdot(shares, deviances)))
+        return (POWERS.T[1:] @ shares)[:, :-1], Averages(mean, scores)
 
-    def _placed(self, piece: Observations) -> tuple[Indices, Iterator[Floats]]:
-        """Each row's level, which is one past the last if it has none, and its η at each node."""
+    def _placed(self, piece: Observations) -> "_Placed":
         places = np.full(len(self.theta) + 1, len(self.columns))
         places[self.columns] = np.arange(len(self.columns))
-        levels, eta = places[piece.matrix.codes].min(axis=0), piece.predictor(self.theta)
-        return levels, (eta + np.append(move, 0)[levels] for move in self.moves)
+        lines = piece.target, piece.anchor, piece.predictor(self.theta), piece.weights
+        codes, values = piece.matrix.codes, piece.matrix.values
+        codes = codes if values is None else np.where(values, codes, -1)  # A flag skips some rows.
+        return _Placed(self, lines, places[codes].min(axis=0))
 
     def _deviances(self, piece: Observations) -> Floats:
-        levels, etas = self._placed(piece)
-        each = (piece.weights * piece.derivatives(eta)[0] for eta in etas)
-        return np.array([np.bincount(levels, one, len(self.columns) + 1)[:-1] for one in each])
+        return self._placed(piece).deviances()
 
-    def _scores(self, score: Callable[[], Callable[[float], float]]) -> Floats:
+    def _scores(self, rows: Rows, shares: Floats) -> Floats:
         if not self.family.fits_shape:
             return np.empty(0)
-        return np.array(list(map(score(), np.log(self.family.shape) + np.array([0, SHAPE_STEP]))))
+        logs = np.log(self.family.shape) + np.array([0, SHAPE_STEP])
+        if isinstance(rows, Summary):
+            return rows.scores_at(rows.quadratic.point, logs)
+        assert isinstance(rows, Observations)
+        _, (_, _, eta, weights), levels = self._placed(rows)
+        sds = np.append(self.sds, 0)[levels]
+
+        def at_node(at: int) -> list[float]:
+            some = replace(rows, weights=weights * shares[at, levels])
+            return list(map(self.family.shape_score(some, eta + NODES[at] * sds), logs))
+
+        return np.array(in_parallel(at_node, range(len(NODES)))).sum(axis=0)
 
     def _averages(self, rows: Rows, shares: Floats) -> Averages:
         """φ is by Bartlett's identity, as Pearson's own sum would follow a falling φ down."""
 
         def of_piece(piece: Observations) -> Averages:
-            (levels, etas), scores = self._placed(piece), []
-            slopes, squares, informations = sums = np.zeros((3, piece.length))
-            for eta, share in zip(etas, shares, strict=True):
-                share = np.append(share, 1 / len(shares))[levels]
-                _, slope, _, information = piece.derivatives(eta)
-                for total, line in zip(sums, (slope, slope**2, information), strict=True):
-                    total += share * line
-                some = replace(piece, weights=piece.weights * share)
-                scores.append(self._scores(partial(self.family.shape_score, some, eta)))
-            weights, gram = piece.weights, RowGram(piece.matrix, piece.weights * informations)
-            slope, informed = piece.matrix.sums(weights * slopes), (weights > 0) * piece.copies
-            value, pearson = float(informed @ informations), float(weights @ squares)
-            mean = Quadratic(self.theta, value, slope, gram.stored(), pearson)
-            return Averages(mean, np.sum(scores, axis=0))
+            slopes, squares, informations = self._placed(piece).means(shares)
+            weights, matrix = piece.weights, piece.matrix
+            slope, gram = matrix.sums(weights * slopes), RowGram(matrix, weights * informations)
+            value = float((weights > 0) * piece.copies @ informations)
+            mean = Quadratic(self.theta, value, slope, gram.stored(), float(weights @ squares))
+            return Averages(mean, self._scores(piece, shares))
 
         mean, scores = rows.total(of_piece, Averages.plus)
-        return Averages(
-            replace(mean, pearson=mean.pearson * rows.count / (mean.value + TINY)), scores
-        )
+        pearson = mean.pearson * rows.count / (mean.value + TINY)
+        return Averages(replace(mean, pearson=pearson), scores)
 
     def _of_summary(self, rows: Summary) -> tuple[Floats, Callable[[Floats], Averages]]:
         """Two rows stand for each level's, with their slope, curvature and typical spread of η."""
@@ -108,24 +125,87 @@ class Nodes(NamedTuple):
             eta += np.average(few.offset, weights=few.weights)
         target = family.link.mean(eta) + family.link.slope(eta) * old.slope[columns] * inverse
         target = np.maximum(target, TINY) if family.link is LOG else target
-        at = partial(family.derivatives, target, np.array(list(map(family.anchor, target))))
-        least, first, _, information = at(eta, family.shape)
-        deviances, slopes, _, _ = at(eta + shifts + self.moves[:, None], family.shape)
-        weights = own / 2 / (information + TINY)
+        anchor = np.array(list(map(family.anchor, target)))
+        least, first, _, information = family.derivatives(target, anchor, eta, family.shape)
+        weights = np.broadcast_to(own / 2 / (information + TINY), eta.shape)
         unmatched = old.slope[columns] - (weights * first).sum(axis=0)
+        lines = target.ravel(), anchor.ravel(), np.ravel(eta + shifts), weights.ravel()
+        pairs = _Placed(self, lines, np.tile(np.arange(len(columns)), 2))
 
         def averages(shares: Floats) -> Averages:
-            gains = (shares[:, None] * slopes).sum(axis=0) - first + information * shifts
+            gains = pairs.means(shares)[0].reshape(2, -1) - first + information * shifts
             push = within * np.sum(sides * weights * gains) / scatter
             push[columns] += (weights * gains).sum(axis=0) * inverse
-            pearson, scores = old.pearson, self._scores(partial(rows.shape_score, old.point))
+            pearson, scores = old.pearson, self._scores(rows, shares)
             if few:  # It says how far the averages are from what the summary has.
-                still = self._replace(theta=old.point, moves=0 * self.moves[:1])
-                now, then = self._averages(few, shares), still._averages(few, 1 + still.moves)
+                still = self._replace(theta=old.point, sds=0 * self.sds)
+                now, then = self._averages(few, shares), still._averages(few, shares)
                 pearson *= now.quadratic.pearson / (then.quadratic.pearson + TINY)
                 scores += now.scores - then.scores
             slope = old.slope - step + gram.times(push)
             return Averages(Quadratic(self.theta, pearson, slope, gram, pearson), scores)
 
-        rises = (weights * (deviances - least)).sum(axis=1) - 2 * self.moves * unmatched
-        return rises + old.value / len(columns), averages
+        level = old.value / len(columns) - (weights * least).sum(axis=0)
+        deviances = pairs.deviances()
+        deviances[:, :-1] += POWERS[:, :2] @ [level, -2 * self.sds * unmatched]
+        return deviances, averages
+
+
+class _Placed(NamedTuple):
+    """Some rows' targets, anchors, η and weights, and each one's level."""
+
+    nodes: Nodes
+    lines: tuple[Floats, Floats, Floats, Floats]
+    levels: Indices
+
+    def deviances(self) -> Floats:
+        """Of each level, with a line for each node."""
+        sums = np.zeros((len(NODES), len(self.nodes.columns) + 1))
+        parts = spans(len(NODES), 100 * len(self.levels))
+        in_parallel(lambda at: self._add(slice(None), NODES[at], sums[:0], sums[at]), parts)
+        return sums
+
+    def means(self, shares: Floats) -> Floats:
+        """Each row's slope, squared slope and information, under these shares of the nodes."""
+        parts = spans(len(self.levels), 100 * len(self.levels))
+        zeros = [np.zeros((3, part.stop - part.start)) for part in parts]
+        in_parallel(lambda at: self._add(parts[at], NODES, shares, zeros[at]), range(len(parts)))
+        return np.hstack(zeros)
+
+    def _add(self, rows: slice, nodes: Floats, shares: Floats, sums: Floats) -> None:
+        family, work = self.nodes.family, np.zeros((passes.ONES + 1, BLOCK))
+        lines: Any = tuple(line[rows] for line in self.lines)
+        compiled = passes.on_blocks(family.derivatives).address, float(family.shape)
+        levels = self.levels[rows], np.append(self.nodes.sds, 0)
+        _add_at_nodes(compiled, lines, levels, nodes, shares, work, sums)
+
+
+@kernel
+def _add_at_nodes(
+    family: tuple[int, float],
+    rows: tuple[Vector, Vector, Vector, Vector],
+    by_level: tuple[Places, Vector],
+    nodes: Vector,
+    shares: Lines,
+    work: Out[Lines],
+    sums: Out[Lines],
+) -> None:
+    """As `_Placed.means` or, without `shares`, as `_Placed.deviances`."""
+    for start in range(0, len(rows[0]), BLOCK):
+        levels, eta, weights = by_level[0][start : start + BLOCK], rows[2][start:], rows[3][start:]
+        sds, pulls, count = work[passes.ONES], work[passes.PULL], len(levels)
+        for row in range(count):
+            work[passes.TARGET, row] = rows[0][start + row]
+            work[passes.ANCHOR, row] = rows[1][start + row]
+            sds[row] = by_level[1][np.uintp(levels[row])]
+        for node in range(len(nodes)):
+            for row in range(count):
+                work[passes.ETA, row] = eta[row] + nodes[node] * sds[row]
+            call_back(family[0], work, family[1])
+            for row in range(0 if len(shares) else count):
+                sums[node, np.uintp(levels[row])] += weights[row] * work[passes.LOSS, row]
+            for row in range(count if len(shares) else 0):
+                share, at = shares[node, np.uintp(levels[row])], np.uintp(start + row)
+                sums[0, at] += share * pulls[row]
+                sums[1, at] += share * pulls[row] ** 2
+                sums[2, at] += share * work[passes.INFORMATION, row]

@@ -127,7 +127,7 @@ class Levels(Block):
     def improved(self, squares: Floats, covariances: Floats, growth: float) -> Floats:
         variance, freedom = growth * self.variance, 1 - covariances.ravel() / self.variance
         score = squares[0, 0] / variance - freedom.sum() - variance * self.metric[0, 0] / WIDEST
-        return np.log([variance * _scored(score, freedom @ freedom)])
+        return np.log([variance * scored(score, freedom @ freedom)])
 
 
 @dataclass(frozen=True)
@@ -190,12 +190,12 @@ class CorrelatedLevels(Levels):
         # Each axis is stretched as a lone variance is, which keeps it positive, and leans toward
         # the shorter ones. That narrows none: a Σ that is nearly singular could hardly turn.
         known = information.diagonal()[:: width + 1]
-        stretches = growth * _scored((known + OFF_ZERO) * step.diagonal() - OFF_ZERO, known)
+        stretches = growth * scored((known + OFF_ZERO) * step.diagonal() - OFF_ZERO, known)
         root = root @ (ones + np.triu(step, 1)) * np.sqrt(stretches)
         return _logarithm(root @ root.T)
 
 
-def _scored(score: Floats, information: Floats) -> Floats:
+def scored(score: Floats | float, information: Floats | float) -> Floats:
     """The factor v on a variance at which score − information (v − 1) + OFF_ZERO / v is zero."""
     information = np.maximum(information, LEAST_FREEDOM)
     half = (score + information) / 2

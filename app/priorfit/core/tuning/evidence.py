@@ -34,6 +34,8 @@ FASTEST_FALL = 0.25  # of φ, in one Newton step
 LONGEST_STEP = 1.0  # of the logarithm of a variance, likewise
 INNER_SHARE = 1e-3  # of the last move of the scales: how closely the next minimum is found
 OVERSHOOT = 5  # a minimum that moves a predictor this far says nothing of the scales
+HASTY_ROUNDS = 4  # of tuning at each strength of a path
+DAMPING = 0.1  # Levenberg's, of a tuning that has a `Goal.reach`
 TIE_BREAKER = 1e-11  # a share of each column's curvature
 
 
@@ -100,6 +102,8 @@ class _Search:
         if self.follows_noise or not problem.priors.tunes_roughly:
             saturated = np.count_nonzero(~self.held) >= rows
             least = least / rows if saturated else _least_pearson(self.squares)
+        if not problem.rows.is_linear:  # A quadratic can promise a perfect fit.
+            least = max(least, FASTEST_FALL * self.squares.quadratic.pearson)
         return max(least / rows, problem.least_noise)
 
     def tune_blocks(self, tolerance: float, before: Solution | None) -> Solution | None:
@@ -152,22 +156,24 @@ class _Search:
             nonlocal last_move
             self._move(float(np.exp(logs[0])), logs[1:])
             found[:] = [self.solve(max(INNER_SHARE * last_move, finest))]
-            better = np.clip(self._improved(*found), *ends)
+            better = self._improved(*found)
+            if (reach := self.goal.reach) < np.inf:
+                better = start + np.clip((better - start) / (1 + DAMPING), -reach, reach)
             last_move = min(np.abs(better - logs).max(), 1.0)
             return better
 
-        logs = np.concatenate([[np.log(self.noise)], *(block.logs for block in blocks)])
-        ends = logs - self.goal.reach, logs + self.goal.reach
+        start = np.concatenate([[np.log(self.noise)], *(block.logs for block in blocks)])
         if not once:
-            at_jump = fixed_point(improve, logs, tolerance, self._hasty and bool(blocks))
+            rounds = HASTY_ROUNDS * (self._hasty and bool(blocks))
+            at_jump = fixed_point(improve, start, tolerance, rounds) and not rounds
             found[0].at_jump = at_jump
             return found[0]
-        move = improve(logs) - logs
+        move = improve(start) - start
         if (size := np.abs(move).max()) > tolerance and not self._overshoots(found[0]):
             # The expansion lags a step behind the scales, which could swing them to and fro.
             turned = move[1:] * self.stride < 0
             self.stride = move[1:] / max(size / LONGEST_STEP, 1) / (1 + turned)
-            improve(logs + np.append(move[0], self.stride))
+            improve(start + np.append(move[0], self.stride))
         return found[0]
 
     def _overshoots(self, found: Solution) -> bool:
@@ -252,7 +258,7 @@ class _Search:
         return np.concatenate(steps)
 
     def _better_noise(self, found: Solution) -> float:
-        if not self.seeks_noise:
+        if not self.seeks_noise or self.goal.reach < np.inf:
             return self.noise
         least, rows = self.problem.least_noise, self.problem.rows
         if not rows.is_linear:  # far from where it was made, a quadratic can promise a perfect fit

@@ -8,7 +8,7 @@ from scipy.linalg import lapack
 from priorfit.core.arrays import Floats
 from priorfit.core.failures import NotConverged
 
-ACCELERATED_ROUNDS, HASTY_ROUNDS, MEMORY = 30, 4, 5
+ACCELERATED_ROUNDS, MEMORY = 30, 5
 COLLINEAR, LARGEST_JUMP = 1e-8, 0.05  # of the last moves; and in the unknowns, which are logs
 CLOSING_ROUNDS, ONWARD, BACK = 100, 1.2, 0.4  # factors on a stride, as it goes on or turns back
 PAST_THE_JUMP = 1e-6
@@ -17,11 +17,14 @@ MANY_UNKNOWNS, SECANT_SLOPES = 40, (0.05, 2)  # So many are those of curves, whi
 Improver = Callable[[Floats], Floats]
 
 
-def fixed_point(improve: Improver, at: Floats, tolerance: float, hasty: bool = False) -> bool:
-    """Call `improve` until it returns its argument, by Anderson's method (1965), or jumps there."""
+def fixed_point(improve: Improver, at: Floats, tolerance: float, rounds: int = 0) -> bool:
+    """Call `improve` until it returns its argument, by Anderson's method (1965), or jumps there.
+
+    Returns whether it did not stand still. With a number of `rounds`, it then goes no further.
+    """
     results: list[Floats] = []
     moves: list[Floats] = []
-    for _ in range(HASTY_ROUNDS if hasty else ACCELERATED_ROUNDS):
+    for _ in range(rounds or ACCELERATED_ROUNDS):
         result = improve(at)
         move = result - at
         if np.abs(move).max() < tolerance:
@@ -43,9 +46,9 @@ def fixed_point(improve: Improver, at: Floats, tolerance: float, hasty: bool = F
             leap = -lapack.dgelss(turns.T, move, cond=COLLINEAR)[1][: len(turns)] @ steps
             if (move + leap) @ move > 0:
                 at = result + leap / max(1.0, np.abs(leap).max())
-    if not hasty:
+    if not rounds:
         _close_in(improve, at, tolerance)
-    return not hasty
+    return True
 
 
 def _close_in(improve: Improver, at: Floats, tolerance: float) -> None:

@@ -7,28 +7,32 @@ propagation, and is tuned as least squares is.
 
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from priorfit.core.arrays import ROOT_TINY, TINY, Floats
+from priorfit.core.failures import NotConverged
 from priorfit.core.likelihood.families.measurements import Gaussian
-from priorfit.core.likelihood.links import IDENTITY
+from priorfit.core.likelihood.links import IDENTITY, LOGIT
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Summary
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
 from priorfit.core.posterior.few_events import FEW_LEVELS, skew_score
-from priorfit.core.posterior.quadrature import NEGLIGIBLE, NODES, SHAPE_STEP, Nodes
-from priorfit.core.priors.blocks import OFF_ZERO, WIDEST, Block
+from priorfit.core.posterior.quadrature import NEGLIGIBLE, SHAPE_STEP, Nodes
+from priorfit.core.priors.blocks import OFF_ZERO, WIDEST, Block, scored
 from priorfit.core.solve.newton import Solver, at_strengths_of, descend
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Fit, Goal, Position, Solution
-from priorfit.core.tuning.evidence import ENOUGH, FASTEST_FALL, LONGEST_STEP, settle
-from priorfit.core.tuning.fixed_point import fixed_point
+from priorfit.core.tuning.evidence import ENOUGH, LONGEST_STEP, settle
+from priorfit.core.tuning.fixed_point import LARGEST_JUMP, fixed_point
 
 # What Laplace's method may miss: sds of the scale, and a share of the intercept's variance.
 NOTABLE_BIAS, NOTABLE_DOUBT = 0.3, 0.15
 TOLERANCE, PULL = 1e-3, 0.2  # in η and in logarithms
-LEAST_SHAPE = 1e-4
+MOST_ROUNDS = 30
+LONGEST_STRIDES = np.array([1.65, 4])  # the factors on φ and on the shape, in a round
+FEWEST_PAIRS = 20  # of yes-or-no rows that share a level, without which they say nothing of τ
 
 
 class ThinLevels(Exception):
@@ -56,12 +60,22 @@ def _is_thin(found: Solution, block: Block) -> bool:
     variances, information = block.variance * (1 - learnt), learnt @ learnt + 1
     bias = (learnt * (1 - learnt)) @ variances / np.sqrt(32 * information)
     doubt = (learnt @ variances) ** 2 / (2 * information * block.variance * learnt.sum() + TINY)
-    missed = bias > NOTABLE_BIAS or doubt > NOTABLE_DOUBT
-    return missed and np.allclose(moments.first[columns], moments.diagonal[columns])
+    if bias < NOTABLE_BIAS and doubt < NOTABLE_DOUBT:
+        return False
+    rows, priors = moments.first[columns], found.problem.priors
+    told = found.problem.rows.family.link is not LOGIT or rows @ (rows - 1) / 2 >= FEWEST_PAIRS
+    unbounded = np.isinf([priors.lower[columns], priors.upper[columns]]).all()
+    return bool(told and unbounded and np.allclose(rows, moments.diagonal[columns]))
+
+
+class _Site(NamedTuple):
+    quadratic: Quadratic  # which stands in for the deviance
+    scores: Floats  # as in `Averages`
+    pearson: float
 
 
 class Integration:
-    """Its unknowns are θ and the logarithms of φ, the shape and each level's prior precision."""
+    """Its unknowns are θ and the logarithms of φ, the shape and the blocks' scales."""
 
     def __init__(self, problem: Problem, goal: Goal, at: Position, pool: int) -> None:
         """It starts from the mode at the first scales."""
@@ -73,6 +87,7 @@ class Integration:
         self.block = found.scales.of_pool(pool)
         self.columns = self.block.columns[:, 0]
         found.scales = found.scales.having(replace(self.block, yields=False))  # until the end
+        self.extents[self.columns] /= np.sqrt(len(self.columns))  # Together they count as one.
         self.curvatures = self.start.position.squares.quadratic.gram.diagonal[self.columns]
 
     def fit(self) -> Fit:
@@ -101,59 +116,73 @@ class Integration:
         return replace(block, efficiency=min(efficiency, 1)), drift
 
     def _run(self, tolerance: float) -> Solution:
-        fixed_point(self._improve, self._unknowns(self.rows.family.shape), tolerance)
+        """Along a ridge that the rows hardly tilt, it stops short of the very top."""
+        start = self._unknowns(self.found.noise or 1, self.rows.family.shape)
+        fixed_point(self._improve, start, tolerance, MOST_ROUNDS)
+        if not self._last_move < LARGEST_JUMP:
+            raise NotConverged
         return self.found
 
-    def _unknowns(self, shape: float) -> Floats:
-        found, noise = self.found, self.found.noise or 1.0
+    def _unknowns(self, noise: float, shape: float) -> Floats:
+        found, scales = self.found, self.found.scales
         theta = self.problem.coordinates.basis.apply(found.minimum.point)
-        positive = np.append([noise, shape or 1], found.penalty.ridge[self.columns] / noise)
-        return np.append(theta * self.extents, np.log(positive))
+        logs = np.log([noise, shape or 1]), *(block.logs for block in scales.blocks)
+        return np.concatenate([theta * self.extents, *logs])
 
     def _improve(self, unknowns: Floats) -> Floats:
         theta, logs = np.split(unknowns, [self.problem.size])
-        (noise, shape), precisions = np.exp(logs[:2]), np.exp(logs[2:])
+        (noise, shape), last, pool = np.exp(logs[:2]), self.found, self.block.pool
         if self.rows.family.fits_shape:
             self.rows = self.rows.under(replace(self.rows.family, shape=float(shape)))
-        site, scores = self._site(theta / self.extents, noise, precisions)
-        self.found = self._settled(site, self.found)
-        if len(scores):  # Newton's step, on a score that is nearly linear in the shape itself
-            fall = max(scores[0] - scores[1] / np.exp(SHAPE_STEP), TINY) / SHAPE_STEP
-            factor = np.clip(1 + scores[0] / fall, FASTEST_FALL, 1 / FASTEST_FALL)
-            shape = max(shape * factor, LEAST_SHAPE)
-        return self._unknowns(shape)
+        scales = replace(last.scales, blocks=last.scales.at(logs[2:]).blocks)
+        fall = last.scales.of_pool(pool).variance / scales.of_pool(pool).variance
+        precisions = fall * last.penalty.ridge[self.columns] / (last.noise or 1)
+        site = self._site(theta / self.extents, noise, precisions)
+        before = replace(last, scales=scales, assumed_noise=noise)
+        self.found = self._settled(site.quadratic, before)
+        better = self._unknowns(*np.exp(logs[:2]) * self._factors(site, noise))
+        self._last_move = np.abs(better - unknowns).max()
+        return better
+
+    def _factors(self, site: _Site, noise: float) -> Floats:
+        """On φ and the shape. They can trade with τ, so they too are kept off zero."""
+        found, factors = self.found, np.ones(2)
+        if not self.problem.noise:
+            others = found.effective - found.minimum.freedom[self.columns].sum()
+            factors[0] = scored(site.pearson / noise + others - self.rows.count, found.spare_rows)
+        if len(site.scores):  # Divided by the shape, the score is nearly linear in it.
+            here, on = 2 * site.scores
+            factors[1] = scored(here, (here - on / np.exp(SHAPE_STEP)) / SHAPE_STEP)
+        return np.clip(factors, 1 / LONGEST_STRIDES, LONGEST_STRIDES)
 
     def _settled(self, site: Quadratic, before: Solution) -> Solution:
         squares = LeastSquares(site, basis := self.problem.coordinates.basis)
         here = Position(self.rows.under(Gaussian()), squares, basis.invert(site.point))
         return settle(self.problem, replace(self.goal, reach=LONGEST_STEP), here, before, ENOUGH)
 
-    def _site(self, theta: Floats, noise: float, precisions: Floats) -> tuple[Quadratic, Floats]:
-        """The stand-in, and any scores of the shape. Other terms keep Laplace's method."""
+    def _site(self, theta: Floats, noise: float, precisions: Floats) -> _Site:
+        """Other terms keep Laplace's method."""
         columns, rows = self.columns, self.rows
         skew = skew_score(self.found, rows, theta, but=self.block.pool)
         skew = 0 * theta if skew is None else skew
-        moves = np.outer(NODES, sds := (precisions + self.curvatures / noise) ** -0.5)
-        gaps = (theta - self.problem.priors.loc)[columns]
-        others = noise * precisions * (gaps + moves) ** 2 - 2 * moves * skew[columns]
-        shares, (mean, scores) = Nodes(rows.family, theta, columns, moves).over(rows, others, noise)
-        means = (shares * moves).sum(axis=0)
-        variances = np.maximum((shares * (moves - means) ** 2).sum(axis=0), sds**2 / 10)
+        sds = (precisions + self.curvatures / noise) ** -0.5
+        gaps, ridge = (theta - self.problem.priors.loc)[columns], noise * precisions
+        others = np.array([0 * sds, 2 * sds * (ridge * gaps - skew[columns]), ridge * sds**2])
+        nodes = Nodes(rows.family, theta, columns, sds)
+        (first, second), (mean, scores) = nodes.over(rows, others, noise)
+        means, variances = sds * first, sds**2 * np.maximum(second - first**2, 0.1)
         self.curvatures = noise * np.maximum(1 / variances - precisions, NEGLIGIBLE * precisions)
-        gram, slope, (point, missed) = (
-            mean.gram.stored(),
-            mean.slope + skew,
-            np.outer([1, 0], theta),
-        )
+        gram, slope = mean.gram.stored(), mean.slope + skew
+        point, missed = theta.copy(), np.zeros(len(theta))
         own, factors = np.maximum(gram.diagonal[columns], ROOT_TINY), np.ones(len(theta))
         # A level's mean slope is its prior's pull on its mean, which quadrature finds more exactly.
-        missed[columns] = (noise * precisions * (gaps + means) - slope[columns]) / own
+        missed[columns] = (ridge * (gaps + means) - slope[columns]) / own
         point[columns], factors[columns] = theta[columns] + means, np.sqrt(self.curvatures / own)
         pearson = self._pearson(mean, noise)
         # Least squares would leave that sum, less φ for each effective level.
-        pearson = max(pearson - noise * (1 - precisions * variances).sum(), pearson / 100)
+        left = max(pearson - noise * (1 - precisions * variances).sum(), pearson / 100)
         slope, gram = slope + gram.times(missed), gram.stretched(factors)
-        return Quadratic(point, pearson, slope, gram, pearson), scores
+        return _Site(Quadratic(point, left, slope, gram, left), scores, pearson)
 
     def _pearson(self, mean: Quadratic, noise: float) -> float:
         """As far as rows are alone in their levels, only the law's shape can tell φ from τ."""
