@@ -64,6 +64,16 @@ def test_log_normal_noise_keeps_its_formula():
     assert_allclose(found["expected"], found["prediction"] * np.exp(noise / 2))
 
 
+def test_a_new_observation_has_the_noise_of_its_group():
+    rng, x = np.random.default_rng(0), np.arange(6000) % 10 == 0
+    frame = pd.DataFrame({"x": 1.0 * x, "y": rng.normal(x, 1 + 2 * x)})
+    model = streamed(frame, 3000, 2)
+    found = model.predict({"x": [0, 1]}, draws=4000, draws_of="observation")
+    assert_allclose((found["upper"] - found["lower"]) / 3.92, [1, 3], rtol=0.06)
+    assert_allclose(found["draws"].std(axis=1), [1, 3], rtol=0.07)
+    assert total_sd(model, {"x": [1] * 100}) == pytest.approx(30, rel=0.07)
+
+
 def test_an_observed_total_allows_for_its_clusters():
     rng, firm = np.random.default_rng(0), np.arange(4000) % 400
     frame = pd.DataFrame({"firm": firm, "y": rng.normal(size=400)[firm] + rng.normal(size=4000)})

@@ -118,7 +118,8 @@ def outcomes(
     posterior, noise = predictor.posterior, predictor.noise
     is_sampled = posterior is not None and posterior.sample is not None
     # Where intervals are plain arithmetic, a lone row is far quicker as numbers than as arrays.
-    is_plain = weights is None and not is_sampled and (family.least_squares or family.link is LOGIT)
+    each = predictor.noise_weights(placed.matrix, weights)
+    is_plain = each is None and not is_sampled and (family.least_squares or family.link is LOGIT)
     is_lone = is_plain and placed.eta.size == 3
     peak, center, variance = placed.eta[:, 0] if is_lone else placed.eta
     found: dict[str, Any] = {"prediction": family.link.mean(peak)}
@@ -126,7 +127,7 @@ def outcomes(
         found["expected"] = peak + predictor.log_mean(weights)
     if posterior:
         tail, sd = (1 - level) / 2, variance**0.5
-        own = curve = Curve(center, sd, interval_width(predictor.df, tail), tail, weights)
+        own = curve = Curve(center, sd, interval_width(predictor.df, tail), tail, each)
         if is_sampled:
             parts = sampled_rows(posterior, placed)
             low, high = np.hstack([sample_ends(draws, tail) for _, draws in parts])

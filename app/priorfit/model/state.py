@@ -14,6 +14,7 @@ from priorfit.core.likelihood.rows import Summary
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.gram import Runs
+from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.posterior.dependence import Periods, SharedNoise
 from priorfit.core.posterior.sandwich import Scores
 from priorfit.core.posterior.smearing import LOG_NORMAL, Smearing
@@ -21,6 +22,8 @@ from priorfit.design.centring import Design
 from priorfit.model.recentring import Recentring, recentring
 from priorfit.model.report import Report, describe
 from priorfit.model.spec import Spec
+
+LEAST_NOISE = 0.4  # a row's share of the table's, as a straight line soon falls too low
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,15 @@ class Predictor:
     shape: float
     noise_df: float | None = None  # where a sandwich leaves the curve fewer than the noise
     shared_noise: SharedNoise | None = None
+    noise_slopes: Floats | None = None  # of a row's noise, as a share of the table's, less 1
     smearing: Smearing = LOG_NORMAL
+
+    def noise_weights(self, matrix: Matrix, weights: Floats | None) -> Floats | None:
+        """Of new observations: lower where the residuals were larger."""
+        if self.noise_slopes is None:
+            return weights
+        shares = np.maximum(1 + matrix.times(self.noise_slopes), LEAST_NOISE)
+        return (1 if weights is None else weights) / shares
 
     def log_mean(self, weights: Floats | None) -> Floats | float:
         """Of exp(noise), for new observations of a logged target."""

@@ -216,6 +216,16 @@ class Sandwich:
         shared = root @ (vectors * np.sqrt(np.maximum(values, self.only_widens)) @ vectors.T)
         return replace(self.covariance, shared=shared, own=own)
 
+    def noise_slopes(self, scores: RowScores) -> Floats:
+        """The regression on the design of each squared residual's excess, as a share of φ.
+
+        It is shrunk by as much as chance would give it (James and Stein 1961).
+        """
+        excess = scores.products.first / self.dispersion - self.curvature.first
+        root, chance = self.covariance.shared, 2 * np.trace(self.information)
+        slopes: Floats = root @ (excess @ root) / self.noise
+        return slopes * float(1 - chance / max(slopes @ excess, chance + TINY))
+
     def of_tuning(self, scores: Floats, loadings: Floats, freedom: Floats) -> Floats:
         """What adds to Rᵀ J R for coefficients, with these loadings, whose rows tuned their priors.
 

@@ -187,7 +187,7 @@ def hedge(
     # Its interval also leans to the unshrunk side, where the two together reach further.
     toward = np.abs(gaps)
     toward[columns] += (1 - 1 / exposure) * np.minimum(2 * (free_sds - sds), toward)[columns]
-    moves = np.sign(gaps) * np.array([shares * toward, np.sqrt(wider**2 - sds**2)])
+    moves: Floats = np.sign(gaps) * np.array([shares * toward, np.sqrt(wider**2 - sds**2)])
     # The intercept follows, so that the average row's predictor stays where it is.
     sums, follows = free.squares.gram.first, found.problem.priors.unstated[0]
     moves[:, 0] = -moves[:, 1:] @ sums[1:] / sums[0] * follows

@@ -135,7 +135,10 @@ def _draws(
         if (noise := predictor.noise) is None:
             detail = "This model has no rows to tell its noise. State `noise_sd`, or add rows."
             raise InvalidInput("no_posterior", detail)
-        weights = weights if groups is None else weights_in_sums(model, placed, groups, weights)
+        if groups is None:
+            weights = predictor.noise_weights(placed.matrix, weights)
+        else:
+            weights = weights_in_sums(model, placed, groups, weights)
         each = np.ones((1, 1)) if weights is None else weights[:, None]
         each = each / found.noise_ratios**2 if model.family.has_scale else each
         draws = model.family.draw(draws, noise, each, random)

@@ -88,6 +88,7 @@ def weights_in_sums(
     """Those at which independent rows of the family's own law would give each sum its variance."""
     predictor, inputs = model.predictor, placed.inputs
     effects: Floats = np.ones(len(groups))
+    weights = predictor.noise_weights(placed.matrix, weights)
     each = effects if weights is None else weights
     if shared := predictor.shared_noise:
         places = inputs.values(Variable(shared.column)) if shared.reach else None

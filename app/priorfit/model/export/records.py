@@ -163,7 +163,7 @@ def _check_shapes(record: schema.ModelRecord, layout: Layout) -> None:
     _check((len(layout.shifts.variables), layout.shifts.degree), design.nodes)
     _check((layout.dense,), design.center)
     _check((len(layout.features),), design.lowest, design.highest, design.typical.features)
-    _check((size,), predictor.theta)
+    _check((size,), predictor.theta, predictor.noise_slopes)
     _check((min(record.report.coefficients.shape[1], size),), record.report.coefficients[0])
     for new, term in zip(predictor.new_levels, layout.terms, strict=True):
         _check((max(term.lines, 1),) * 2, new.root if new else None)

@@ -131,6 +131,7 @@ class PredictorRecord(Struct):
     shape: float
     noise_df: float | None = None
     shared_noise: SharedNoiseRecord | None = None
+    noise_slopes: Array | None = None
     smearing: SmearingRecord = SmearingRecord()
 
 

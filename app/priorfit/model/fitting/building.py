@@ -66,7 +66,7 @@ def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[
     predictor = Predictor(theta, None, unseen, noise, None, shape := fit.rows.family.shape)
     if spread:
         of_noise = spread.noise, finite(spread.df), shape, spread.noise_df
-        departures = spread.shared_noise, spread.smearing
+        departures = spread.shared_noise, spread.noise_slopes, spread.smearing
         predictor = Predictor(theta, spread.posterior, unseen, *of_noise, *departures)
     summary = _summary(fit, quadratic, theta) if posterior else None
     return Model(spec, design, report, predictor, summary, traces=(spread or draft).traces)

@@ -49,6 +49,7 @@ class Uncertainty:
     warnings: tuple[Caveat, ...] = ()
     noise_df: float | None = None  # where the noise is known better than the curve
     shared_noise: SharedNoise | None = None
+    noise_slopes: Floats | None = None
     smearing = LOG_NORMAL
 
     def __init__(self, draft: Draft, fit: Fit, quadratic: Quadratic, estimates: Floats) -> None:
@@ -207,6 +208,8 @@ class Uncertainty:
             self.shared_noise = SharedNoise.of_clusters(scores, cluster, sandwich.dispersion)
             most, nested = len(scores.labels) - 1, scores.nested()
             factor = (most + 1) / most * ((fit.rows.count - 1) / spare if fit.rows.is_linear else 1)
+        elif fit.rows.family.has_scale and fit.rows.family.convex:
+            self.noise_slopes = sandwich.noise_slopes(scores)
         along, tuned = factor * scores.along(shared), dense[fit.problem.priors.adaptive[dense]]
         variances, doubts = self.marginals[1, dense] ** 2, found.doubt
         share = np.minimum(found.variance / variances, 1)
