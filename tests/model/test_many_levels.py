@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import priorfit
 from priorfit.core.linalg import levels
-from priorfit.core.solve import convex
+from priorfit.core.solve import corners
 from priorfit.design import layout
 from priorfit.limits import Limits
 from priorfit.model import report
@@ -257,7 +257,7 @@ def test_corners_on_many_levels_agree_with_the_active_set(monkeypatch, family, r
     data["parent"] = g // 4
     options = {"formula": f"y ~ {right}", "family": family, "prior": prior, "posterior": False}
     with monkeypatch.context() as patch:
-        patch.setattr(convex, "ActiveSet", None)
+        patch.setattr(corners, "ActiveSet", None)
         projected = fit(data, **options)["metrics"]
-    monkeypatch.setattr(convex, "MANY_CORNERS", np.inf)
+    monkeypatch.setattr(corners, "MANY_CORNERS", np.inf)
     assert projected == pytest.approx(fit(data, **options)["metrics"], rel=1e-7)

@@ -22,6 +22,11 @@ def scrambled(keys: NDArray[Any]) -> Floats:
     return np.asarray((bits >> 11) / 2**53)
 
 
+def in_proportion(shares: Floats, count: int) -> Indices:
+    """A systematic sample: so many places among the shares, evenly spaced."""
+    return np.asarray(shares.cumsum().searchsorted((np.arange(count) + 0.5) * shares.sum() / count))
+
+
 def enlarged(table: Floats, rows: int, columns: int) -> Floats:
     """A larger table that starts with this one. The rest is not set."""
     larger = np.empty((rows, columns))

@@ -17,7 +17,7 @@ from priorfit.core.likelihood.families.measurements import Gaussian
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.partitioned import Partitioned, Passes
-from priorfit.core.likelihood.rows import Summary
+from priorfit.core.likelihood.rows import Summary, each_by
 from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.posterior.few_events import MOST_ROWS, may_be_few, skew_score
 from priorfit.core.posterior.spread import anticipate_sample
@@ -222,8 +222,8 @@ def _started(draft: Draft, rows: Partitioned, knows_level: bool) -> tuple[Partit
 
     rows.moments(now=False)
     rows.central(now=False)
-    adds = Quadratic.plus, Quadratic.plus, operator.add
-    opening, null, each = rows.total(expansions, lambda *sums: [*map(operator.call, adds, *sums)])
+    add = each_by([Quadratic.plus, Quadratic.plus, operator.add])
+    opening, null, each = rows.total(expansions, add)
     shapes, counts = np.transpose(each)
     shape = float(np.quantile(shapes, 0.5, weights=counts, method="inverted_cdf"))
     step = 0 if knows_level else float(null.slope[0] / null.gram.first[0])

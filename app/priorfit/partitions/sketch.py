@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorfit.core.arrays import Floats, Indices, Mask, scrambled
+from priorfit.core.arrays import Floats, Indices, Mask, in_proportion, scrambled
 from priorfit.core.tuning.folds import SMALL_TABLE
 from priorfit.design.centring import Typical
 from priorfit.design.inputs import Inputs
@@ -79,14 +79,14 @@ class Sketch(NamedTuple):
         most_levels = max(map(len, self.cells.values()), default=0)
         rows = min(round(self.shares.sum()), SMALL_TABLE) + most_levels + 2
         shuffled: Any = np.random.default_rng(0).permutation
-        drawn = np.hstack([self.ends, self.quantiles[:, _in_proportion(self.shares, rows - 2)]])
+        drawn = np.hstack([self.ends, self.quantiles[:, in_proportion(self.shares, rows - 2)]])
         *lines, outcomes, weights = map(shuffled, drawn)
         columns = dict(zip(self.variables, lines, strict=True))
         columns |= {at: shuffled(np.resize(own, rows)) for at, own in self.knots.items()}
         crossings, labels = {}, dict[str, Labels]()
         for crossing, counts in sorted(self.cells.items(), key=lambda pair: str(pair[0])):
             cells = list(NO_CELLS.joined(list(counts), crossing))
-            more = _in_proportion(np.array([counts[cell] for cell in cells]), rows - len(cells))
+            more = in_proportion(np.array([counts[cell] for cell in cells]), rows - len(cells))
             crossings[crossing] = cells, shuffled(np.append(np.arange(len(cells)), more))
         features = np.reshape([columns[Variable(name)] for name in self.names], (-1, rows)).T
         extras = {at.head: own for at, own in columns.items() if not at.operands}
@@ -128,8 +128,3 @@ class MadeUp(Inputs):
 def _telling(values: Floats) -> Floats:
     distinct = np.unique(values)
     return distinct[telling(distinct)]
-
-
-def _in_proportion(shares: Floats, count: int) -> Indices:
-    """So many places among the shares, evenly spaced."""
-    return np.asarray(shares.cumsum().searchsorted((np.arange(count) + 0.5) * shares.sum() / count))

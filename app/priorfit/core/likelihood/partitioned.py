@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.likelihood.families.base import ShapeScore
 from priorfit.core.likelihood.observations import Observations
-from priorfit.core.likelihood.rows import Add, Rows, Work, sum_of
+from priorfit.core.likelihood.rows import Add, Rows, Work, each_by
 from priorfit.core.linalg.gram import DEPENDENT, StoredGram
 from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.linalg.row_gram import Gram
@@ -69,10 +69,7 @@ class Passes:
 
     def _answer(self, questions: list[Inquiry]) -> None:
         works, adds = [each.work for each in questions], [each.add for each in questions]
-        answers = self.visit(
-            lambda piece: [work(piece) for work in works],
-            lambda *sums: list(map(sum_of, adds, zip(*sums, strict=True))),
-        )
+        answers = self.visit(lambda piece: [work(piece) for work in works], each_by(adds))
         for question, answer in zip(questions, answers, strict=True):
             question.answer, question.is_open = answer, False
 
@@ -182,9 +179,8 @@ class Partitioned(Rows):
         dense = np.arange(self.preview.matrix.coded)
 
         def margin(piece: Observations) -> Any:
-            own, whole = (
-                rows.moments().stored().block(dense) for rows in (piece.central() or piece, piece)
-            )
+            own = (piece.central() or piece).moments().stored().block(dense)
+            whole = piece.moments().stored().block(dense)
             return own - (1 - HARMLESS_SHARE) * whole + np.diag(DEPENDENT * whole.diagonal() + TINY)
 
         margins = self.ask("central", None, margin, now=now)

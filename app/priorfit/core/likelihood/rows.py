@@ -29,6 +29,11 @@ def sum_of(add: Add, terms: Iterable[Any]) -> Any:
     return reduce(add, present, next(present, None))
 
 
+def each_by(adds: Iterable[Add]) -> Add:
+    """What adds up lists, by a rule for each place."""
+    return lambda *lists: list(map(sum_of, adds, zip(*lists, strict=True)))
+
+
 @dataclass(frozen=True)
 class Rows(ABC):
     family: Family

@@ -56,7 +56,7 @@ class Covariance:
         return root if self.links is None else root + self.links
 
     def variances(self) -> Floats:
-        variances = squared_lengths(self.shared) + squared_lengths(self.own)
+        variances: Floats = np.vecdot(self.shared, self.shared) + np.vecdot(self.own, self.own)
         return variances if self.links is None else variances + self.links.power(2).sum(axis=1)
 
     def times(self, vectors: Floats) -> Floats:
@@ -77,7 +77,8 @@ class Covariance:
 
     def row_variances(self, matrix: Matrix) -> Floats:
         """Of each row's predictor."""
-        variances = squared_lengths(matrix.times(self.shared))
+        loadings = matrix.times(self.shared)
+        variances: Floats = np.vecdot(loadings, loadings)
         return variances + self.own_variances(matrix) if self.own.size else variances
 
     def own_variances(self, matrix: Matrix) -> Floats:
@@ -119,11 +120,6 @@ def sliced(places: Indices) -> Indices | slice:
     """Sorted places as a slice, which is far quicker to follow, if they have no gaps."""
     whole = len(places) and places[-1] - places[0] == len(places) - 1
     return slice(places[0], places[-1] + 1) if whole else places
-
-
-def squared_lengths(rows: Floats) -> Floats:
-    short = rows.shape[1] < SHORT_ROW
-    return np.asarray(rows * rows @ np.ones(rows.shape[1]) if short else np.vecdot(rows, rows))
 
 
 def row_squares(left: Any, width: int, right: Floats | None = None) -> Floats:

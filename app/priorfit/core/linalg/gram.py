@@ -80,8 +80,6 @@ class StoredGram:
 
     def block(self, wanted: Indices) -> Floats:
         """A fresh square of some sorted rows and columns."""
-        if len(wanted) == self.panel.shape[1] == len(self.panel):
-            return self.panel.copy()
         return self.crossed(wanted, wanted)
 
     def crossed(self, wanted: Indices, among: Indices) -> Floats:

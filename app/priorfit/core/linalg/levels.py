@@ -176,9 +176,8 @@ class CrossedLevels(SeparateLevels):
         cross, width, links = self._cross, self.roots.shape[1], None
         middle, tail = list(map(_root, missed[:-1])), missed[-1] + row_squares(cross, width)
         shared = np.zeros((self.size, modes.shape[1]))
-        shared[self.columns] = np.vstack(
-            [self._unwhiten @ modes, by_level(self.roots, cross @ -modes)]
-        )
+        shared[self.columns[: self._cut]] = self._unwhiten @ modes
+        shared[self.columns[self._cut :]] = by_level(self.roots, cross @ -modes)
         if linked:
             kept = cross @ block_diagonal(middle)
             kept.data[np.abs(kept.data) < FAINT_LINK] = 0
@@ -206,7 +205,5 @@ def inverse_roots(squares: Floats) -> Floats:
 
 def _root(excess: Floats) -> Floats:
     """Of each whitened square, from an estimate of its excess over the identity."""
-    if excess.shape[1] == 1:
-        return np.sqrt(np.maximum(1 + excess, LEAST_WHITENED))
     values, vectors = np.linalg.eigh((excess + excess.mT) / 2)
     return np.asarray(vectors * np.sqrt(np.maximum(1 + values, LEAST_WHITENED))[:, None])

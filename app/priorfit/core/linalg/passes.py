@@ -130,9 +130,7 @@ def _links(matrix: Matrix, curvatures: Floats) -> sparse.csr_array:
 
 def _squares(bands: Floats) -> Floats:
     """Each level's square, from each column's products with itself and the ones before it."""
-    if (width := bands.shape[1]) == 1:
-        return bands[..., None].copy()
-    effects = np.arange(width)
+    effects = np.arange(width := bands.shape[1])
     later, apart = np.maximum.outer(effects, effects), np.abs(effects[:, None] - effects)
     return bands.reshape(-1, width, width)[:, later, apart]
 

@@ -12,7 +12,7 @@ from scipy.linalg import blas, lapack
 from priorfit.core.arrays import NO_INDICES, TINY, Floats, Indices, Mask
 from priorfit.core.failures import NotConverged, Unidentified
 from priorfit.core.lazy import cached_property
-from priorfit.core.linalg.covariance import Covariance, squared_lengths
+from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.gram import DEPENDENT, StoredGram, picked
 from priorfit.core.linalg.levels import SeparateLevels, factor_levels
 from priorfit.core.linalg.quadratic import LeastSquares
@@ -62,7 +62,7 @@ class Precision:
 
     def variances(self) -> Floats:
         """The diagonal of H⁻¹, at the free coordinates."""
-        return squared_lengths(self._root)
+        return np.asarray(np.vecdot(self._root, self._root))
 
     def _spread(self, rows: Floats) -> Floats:
         """From the free coordinates to all."""
@@ -187,10 +187,8 @@ class Blocked(Precision):
     def covariance(self, rough: bool = False) -> Covariance:
         if not self.levels:
             return super().covariance()
-        own, root = (
-            self.levels.rough if rough else self.levels.covariance(),
-            self._spread(self._root),
-        )
+        own = self.levels.rough if rough else self.levels.covariance()
+        root = self._spread(self._root)
         return replace(own, shared=np.hstack([root, own.shared]) if own.shared.size else root)
 
 

@@ -95,8 +95,6 @@ class RowGram:
     def crossed(self, wanted: Indices, among: Indices) -> Floats:
         others, places = self._keep(among), self._keep(wanted)
         kept, rows = self._kept, self._kept[places]
-        if 2 * len(others) < len(kept):
-            return rows @ kept[others].T
         shares = spans(len(kept), kept.size * len(rows) // PRODUCTS_A_CELL)
         return np.hstack(in_parallel(lambda some: rows @ kept[some].T, shares)).take(others, axis=1)
 

@@ -251,9 +251,8 @@ def skew_score(
     # In sds, the move is at most half the root of these variances' sum.
     variances = np.vecdot(given_the_rest.own, given_the_rest.own)[columns]
     logs = np.log(np.append(variances, rows.family.shape) + TINY)
-    about = Near(
-        np.append(logs, theta * found.problem.extents), NEGLIGIBLE / variances.sum() ** 0.5
-    )
+    leeway = NEGLIGIBLE / variances.sum() ** 0.5
+    about = Near(np.append(logs, theta * found.problem.extents), leeway)
 
     def pushes(piece: Observations) -> Floats:
         eta = piece.predictor(theta)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from priorfit.core.arrays import TINY, Floats
+from priorfit.core.arrays import TINY, Floats, in_proportion
 from priorfit.core.failures import NotConverged
 
 # Minus the log density at each row of points, and its gradient.
@@ -53,7 +53,7 @@ def thinned(points: Floats, weights: Floats, directions: Floats) -> Floats:
     """
     count = FEWEST_DRAWS * (2 if points.shape[1] <= FEW_DIMENSIONS else 1)
     shares = (np.arange(count) + 0.5) / count
-    few = points[np.searchsorted(weights.cumsum(), shares)].T.copy()
+    few = points[in_proportion(weights, count)].T.copy()
     spread = np.atleast_2d(np.cov(few))
     slices = []
     for direction in directions:

@@ -8,6 +8,7 @@ under the model, in the manner of Bell and McCaffrey (2002).
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +18,7 @@ from priorfit.core.arrays import ROOT_TINY, TINY, Floats, Indices, Mask
 from priorfit.core.kernels.blocks import level_sums
 from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.observations import Observations
-from priorfit.core.likelihood.rows import Rows
+from priorfit.core.likelihood.rows import Rows, each_by
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.gram import Runs, StoredGram
@@ -167,10 +168,8 @@ class Sandwich:
 
         A direction is a column of covariances with θ.
         """
-        scores, shares, (counts, totals), excess = rows.total(
-            lambda piece: self._sums(piece, directions, cluster),
-            lambda *sums: list(map(operator.add, *sums)),
-        )
+        sums = partial(self._sums, directions=directions, cluster=cluster)
+        scores, shares, (counts, totals), excess = rows.total(sums, each_by([operator.add] * 4))
         noises = (totals + POOLED_ROWS * self.dispersion) / (counts + POOLED_ROWS)
         if cluster is not None:
             return scores, self._cluster_doubt(directions, shares), noises

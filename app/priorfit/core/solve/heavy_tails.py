@@ -15,7 +15,8 @@ from priorfit.core.failures import NotConverged
 from priorfit.core.kernels.active_set import descend_coordinates
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.priors.penalty import Penalty
-from priorfit.core.solve.convex import Conditions, Minimum, minimize_convex
+from priorfit.core.solve.convex import Minimum, minimize_convex
+from priorfit.core.solve.corners import Conditions
 
 TOLERANCE = 1e-10
 ROUGH = 1e-3

@@ -140,9 +140,8 @@ def _from_columns_in_play(
         squares, step = LeastSquares(replace(last, gram=gram), at.squares.basis), theta - last.point
         at = Position(rows, squares, fit.position.point, exact=False)
         # The others' slopes are from before the last step. Cauchy and Schwarz bound their change.
-        if (
-            in_play(fit.point, 1, 2 * np.sqrt(diagonal * (step @ gram.times(step)))) > playing
-        ).any():
+        change = 2 * np.sqrt(diagonal * (step @ gram.times(step)))
+        if (in_play(fit.point, 1, change) > playing).any():
             at = position_at(problem, theta, gram)
         if not (in_play(fit.point, 1) > playing).any():
             return replace(at, exact=True)

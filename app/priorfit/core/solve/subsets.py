@@ -248,10 +248,8 @@ class Tableau:
             rows = self._choice.rows(new)
             shared = rows[:, owners] * self.is_member[owners]
             self._lines = np.vstack([self._lines, rows * ~self.is_member - shared @ self._lines])
-            self._owners, self._places[new] = (
-                np.append(owners, new),
-                len(owners) + np.arange(len(new)),
-            )
+            self._places[new] = len(owners) + np.arange(len(new))
+            self._owners = np.append(owners, new)
 
 
 @kernel

@@ -10,13 +10,8 @@ from priorfit.core.arrays import Floats
 from priorfit.core.likelihood.partitioned import TableRows
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.priors.scales import UNTUNED
-from priorfit.core.solve.convex import (
-    Conditions,
-    Minimum,
-    WorkingSet,
-    minimize_convex,
-    projected_newton,
-)
+from priorfit.core.solve.convex import Minimum, minimize_convex
+from priorfit.core.solve.corners import Conditions, WorkingSet, projected_newton
 from priorfit.core.solve.newton import descend
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Goal, Position, Solution

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import default_rng
 from scipy import sparse, special
 
-from priorfit.core.arrays import TINY, Floats
+from priorfit.core.arrays import TINY, Floats, in_proportion
 from priorfit.core.likelihood.links import IDENTITY, LOG, Link
 from priorfit.core.threads import numerics
 from priorfit.errors import bad_option
@@ -172,8 +172,7 @@ def _systematic(sizes: Floats) -> tuple[Any, Floats]:
         return np.arange(len(sizes)), np.full(len(sizes), 1 / len(sizes))
     chances = (sizes + TINY) / (sizes + TINY).sum()
     order = np.argsort(chances, kind="stable")
-    points = (np.arange(BENT_ROWS) + 0.5) / BENT_ROWS
-    rows = order[np.searchsorted(chances[order].cumsum(), points)]
+    rows = order[in_proportion(chances[order], BENT_ROWS)]
     return rows, 1 / (BENT_ROWS * len(sizes) * chances[rows])
 
 

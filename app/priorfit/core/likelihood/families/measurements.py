@@ -219,15 +219,13 @@ class Tweedie(Family):
     def _sums(self, theta: Floats, binned: bool, rows: "Observations") -> list[Any]:
         """Also a tally of log amount + i log weight. In bins, that gives no row away."""
         target, weights, eta = rows.target, rows.weights, rows.predictor(theta)
-        deviances = [
-            weights @ self.derivatives(target, rows.anchor, eta, p)[0] for p in POWER_NODES
-        ]
+        losses = (self.derivatives(target, rows.anchor, eta, power)[0] for power in POWER_NODES)
         some = np.flatnonzero(target > 0)
         logs = rows.anchor[some] + 1j * np.log((weights / rows.copies)[some])
         if binned:  # rounded at random, which leaves no bias
             dither = (1 + 1j) * (scrambled(rows.start + some) - 0.5)
             logs = SERIES_SPACING * np.round(logs / SERIES_SPACING + dither)
-        sums = np.array([weights @ target, weights.sum(), *deviances])
+        sums = np.array([weights @ target, weights.sum(), *map(weights.dot, losses)])
         return _added([sums, logs, rows.copies[some]])
 
     def likeliest_deviance(self, rows: "Observations", noise: float) -> float:
