@@ -14,7 +14,7 @@ from scipy import sparse
 
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.likelihood.families import Curve, Family
-from priorfit.core.likelihood.links import IDENTITY, LOG, Link, expectation
+from priorfit.core.likelihood.links import IDENTITY, LARGEST_ETA, LOG, Link, expectation
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.matrix import Matrix, adding
 from priorfit.core.posterior.monte_carlo import sample_ends
@@ -97,7 +97,7 @@ def weights_in_sums(
         effects = shared.design_effects(groups, places)[groups]
     if not (model.spec.target.response.log and predictor.noise):
         return each / effects
-    spread = max(predictor.noise + predictor.smearing.spread, 0) / each
+    spread = np.clip((predictor.noise + predictor.smearing.spread) / each, 0, LARGEST_ETA)
     return np.asarray(predictor.noise / (np.log1p(effects * np.expm1(spread)) + TINY))
 
 

@@ -38,6 +38,7 @@ from priorfit.tables.spelling import excerpt
 FEWEST_SHARED_DF = 5
 FEWEST_SPARE_ROWS = 20  # for a test of unequal spread
 THIN = 0.1  # effective levels a row
+MOST_IDLE_SUMS = 100_000  # over periods, kept in case an update shows noise that they share
 EXACT = 1e-19  # a share of the null deviance
 
 
@@ -161,8 +162,9 @@ class Uncertainty:
             moments += 0 if draft.traces.moments is None else draft.traces.moments
             self.traces = self.traces._replace(moments=moments)
             self.smearing = Smearing.of(moments, diagnosis.is_heeded)
-        if periods := draft.periods(batch_rows(fit), fit.theta):
-            self.traces = self.traces._replace(periods=periods)
+        periods = draft.periods(batch_rows(fit), fit.theta)
+        is_small = periods and periods.sums.nnz <= MOST_IDLE_SUMS
+        self.traces = self.traces._replace(periods=periods if is_small else None)
         if not (self.noise and dispersion) or solution.minimum.deviance <= EXACT * fit.null.value:
             return
         own = self.posterior.covariance
@@ -221,6 +223,7 @@ class Uncertainty:
             more = np.vecdot(users[dense] @ added, users[dense]) / sandwich.noise**2
             variances, doubts = variances + more, doubts + more**2 / serial.df
             self.shared_noise = serial.shared
+            self.traces = self.traces._replace(periods=serial.periods)
             self.noise *= 1 if fit.rows.family.fits_shape else max(serial.inflation, 1)
         if len(tuned):
             along += sandwich.of_tuning(along, users[tuned], fit.solution.minimum.freedom[tuned])
