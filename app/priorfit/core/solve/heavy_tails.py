@@ -6,6 +6,7 @@ So the descent starts from both ends, and then tries each coefficient at its oth
 
 from collections.abc import Iterator
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
@@ -102,27 +103,37 @@ def _sweep(squares: LeastSquares, penalty: Penalty, point: Floats, tolerance: fl
     return descend_coordinates(program, rest, SWEEPS, least_gain)
 
 
+# In single precision, which is ample for probes and three times as quick.
+_correlations: WeakKeyDictionary[LeastSquares, Floats] = WeakKeyDictionary()
+
+
 class _Unfactored(Minimum):
     """One that sweeps found, with so many columns that a factor would cost far more."""
 
     def effective(self, rows: float) -> float:
         """By Hutchinson's (1989) estimate of a trace, if that leaves the noise close enough."""
-        gram, ridge = self.squares.gram.stored(), self.penalty.ridge[:, None]
-        lengths = np.sqrt(self.squares.diagonal[:, None] + ridge + TINY)
-        scales = self.penalty.face(self.point)[:, None] / lengths
-        signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(ridge), PROBES))
-        probes = signs * scales * np.sqrt(ridge)
+        if self.penalty.joint:
+            return super().effective(rows)
+        if (square := _correlations.get(self.squares)) is None:
+            norms = np.sqrt(self.squares.diagonal + TINY)
+            square = self.squares.gram.stored().square() / norms / norms[:, None]
+            square = _correlations[self.squares] = square.astype(np.float32)
+        diagonal, ridge = self.squares.diagonal[:, None], self.penalty.ridge[:, None]
+        held = self.penalty.face(self.point)[:, None] / (diagonal + ridge + TINY)
+        shrunk, scales = held * ridge, np.sqrt(held * diagonal).astype(np.float32)
+        probes = np.random.default_rng(0).choice([-1, 1], (len(ridge), PROBES)) * np.sqrt(shrunk)
 
         def times(flat: Floats) -> Floats:
-            steps = scales * flat.reshape(probes.shape)
-            return np.ravel(scales * (gram.times(steps) + ridge * steps))
+            steps = flat.reshape(probes.shape)
+            return np.ravel(
+                scales * (square @ (scales * steps.astype(np.float32))) + shrunk * steps
+            )
 
         system = LinearOperator((probes.size,) * 2, times, dtype=float)
         solved, failed = cg(system, probes.ravel(), rtol=PROBE_TOLERANCE, maxiter=PROBE_STEPS)
         counts = len(self.face) - (probes * solved.reshape(probes.shape)).sum(axis=0)
         close = counts.std() / np.sqrt(PROBES - 1) < NOISE_ERROR * (rows - counts.mean())
-        sound = close and not (failed or self.penalty.joint)
-        return float(counts.mean()) if sound else super().effective(rows)
+        return float(counts.mean()) if close and not failed else super().effective(rows)
 
 
 def _hops(minimum: Minimum, penalty: Penalty) -> Iterator[Floats]:

@@ -212,10 +212,12 @@ class Tableau:
         if gains.max(initial=0) > rules.tie:
             return [int(gains.argmax())]
         state = self.pulls, self.pivots, rules.prices, room, rules.groups
-        for some in np.split(members[np.argsort(-savings)], [FEW]):
-            if len(some) and min(swap := _best_swap(self._now(some), some, state, rules.tie)) >= 0:
-                return list(swap)
-        return []
+        few = members[np.argsort(-savings)[:FEW]]
+        swap = _best_swap(self._now(few), few, state, rules.tie)
+        if min(swap) < 0 and len(members) > FEW:
+            self._catch_up(few[0])
+            swap = _best_swap(self._lines, self._owners, state, rules.tie)
+        return list(swap) if min(swap) >= 0 else []
 
     def _sweep(self, at: int) -> None:
         pivot, pull = self.pivots[at], self.pulls[at]
@@ -254,11 +256,13 @@ class Tableau:
 
 @kernel
 def _best_swap(
-    lines: Lines, members: Places, state: tuple[Vector, Vector, Vector, Vector, Places], best: float
+    lines: Lines, owners: Places, state: tuple[Vector, Vector, Vector, Vector, Places], best: float
 ) -> tuple[int, int]:
-    """One of these members and its replacement, if that gains more than `best`; or else −1."""
+    """A member that owns a line, and a replacement that gains more than `best`; or else −1."""
     (pulls, pivots, prices, room, groups), gone, new = state, -1, -1
-    for place, member in enumerate(members):
+    for place, member in enumerate(owners):
+        if pivots[member] > -0.5:
+            continue
         line, curvature = lines[place], -1 / pivots[member]
         shift = curvature * pulls[member]
         lost = shift * pulls[member] - prices[member]

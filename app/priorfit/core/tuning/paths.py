@@ -42,9 +42,14 @@ def path(problem: Problem, grid: Floats) -> Iterator[Floats]:
 
 
 def _plain_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
-    fit = None
+    fit, noise = None, None
     for goal in goals:
         yield (fit := estimate(problem, goal, fit)).theta
+        if problem.priors.has_tails and problem.noise is None:
+            # φ falls steadily along a path, and a start at its next value often saves a solve.
+            earlier, noise = noise, fit.solution.residual_noise
+            if earlier and noise:
+                fit.solution.assumed_noise = max(noise**2 / earlier, problem.least_noise)
 
 
 def _subset_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
