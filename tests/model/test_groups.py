@@ -202,3 +202,12 @@ def test_tweedie_bands_cover_where_most_levels_have_no_amount(amounts):
     found = model.predict(data)
     assert np.mean((found["mean_lower"] < mean) & (mean < found["mean_upper"])) > 0.92
     assert 0.5 < model.to_dict()["dispersion"] / noise < 2
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_tweedie_groups_far_apart_do_not_pass_for_noise(seed):
+    rng, g = np.random.default_rng(seed), np.arange(400) % 100
+    x = rng.normal(size=400)
+    y = draw(rng, "tweedie", 0.5 * x + rng.normal(0, 2, 100)[g])
+    reply = fit({"x": x, "g": g, "y": y}, formula="y ~ x + (x | g)", family="tweedie", power=1.5)
+    assert reply["dispersion"] == pytest.approx(2, rel=0.25)

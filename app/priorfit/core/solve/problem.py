@@ -30,6 +30,7 @@ LEAST_NOISE_WITH_JOINT_PRIORS = 1e-11
 # Columns whose squared means are below this share of their variances gain nothing by centring.
 NEARLY_CENTRED = 0.1
 MISLEADING = 2  # a start's Pearson statistic, over that of the intercept alone
+PSEUDO_ZEROS = 5  # rows, as a small batch says little of the share of zeros
 
 
 @dataclass(frozen=True)
@@ -100,6 +101,18 @@ class Problem:
     def constant(self) -> Quadratic:
         """The deviance of an intercept alone, even if the model has none."""
         return self.null if self.has_intercept else self.rows.null(intercept=True)
+
+    @cached_property
+    def informative_share(self) -> float:
+        """Of the rows, those that tell φ from the pooled terms, erring low.
+
+        Groups far apart pass for noise in the intercept's fit, so the rows above zero set a floor.
+        """
+        rows, pooled = self.rows, self.priors.blocks and not self.rows.is_linear
+        if not pooled or (share := rows.family.informative_share(self.constant)) == 1:
+            return 1.0
+        counts = rows.total(lambda p: np.array([p.copies @ (p.target * p.weights > 0), p.count]))
+        return max(share, float(counts[0] / (counts[1] + PSEUDO_ZEROS)) ** 2)
 
     @property
     def _null_is_free(self) -> bool:

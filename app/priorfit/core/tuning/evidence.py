@@ -264,11 +264,10 @@ class _Search:
         if not rows.is_linear:  # far from where it was made, a quadratic can promise a perfect fit
             least = max(least, FASTEST_FALL * self.squares.quadratic.pearson / rows.count)
         noise = found.residual_noise or 0
-        null = self.problem.null if rows.is_linear else self.problem.constant
-        if (share := self.rows.family.informative_share(null)) < 1:
+        if (share := self.problem.informative_share) < 1:
             # Where few rows inform φ, each pooled parameter uses one up.
             used = found.minimum.freedom[self.problem.priors.in_block].sum() * (1 / share - 1)
-            most = null.pearson / rows.count
+            most = self.problem.constant.pearson / rows.count
             least = max(least, min(noise / max(1 - used / rows.count, TINY), most))
         return float(max(noise, least))
 
