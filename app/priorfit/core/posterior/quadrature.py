@@ -93,7 +93,7 @@ class Nodes(NamedTuple):
             some = replace(rows, weights=weights * shares[at, levels])
             return list(map(self.family.shape_score(some, eta + NODES[at] * sds), logs))
 
-        return np.array(in_parallel(at_node, range(len(NODES)))).sum(axis=0)
+        return np.asarray(np.sum(in_parallel(at_node, range(len(NODES))), axis=0))
 
     def _averages(self, rows: Rows, shares: Floats) -> Averages:
         """φ is by Bartlett's identity, as Pearson's own sum would follow a falling φ down."""
