@@ -154,3 +154,12 @@ def test_the_slope_of_a_flag_moves_only_the_rows_that_have_it():
     reply = fit({"g": g, "b": b, "y": y}, formula="y ~ b + (0 + b | g)", family="binomial")
     [term] = reply["terms"].values()
     assert term["sd"]["b"]["estimate"] == pytest.approx(2, rel=0.06)
+
+
+def test_the_inner_of_two_nested_terms_is_integrated():
+    rng = np.random.default_rng(1)
+    g, h = rng.integers(300, size=2400), rng.integers(2, size=2400)
+    eta = rng.normal(size=300)[g] + rng.normal(0, 1.5, (300, 2))[g, h]
+    data = {"g": g, "h": h, "y": 1 * (eta + rng.logistic(size=2400) > 0)}
+    inner = fit(data, formula="y ~ (1 | g/h)", family="binomial")["terms"]["(1 | g:h)"]
+    assert inner["sd"]["intercept"]["estimate"] == pytest.approx(1.5, rel=0.1)

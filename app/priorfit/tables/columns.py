@@ -110,6 +110,8 @@ class Numbers(Column):
 
     def spellings(self) -> Spellings:
         distinct, codes = _factorize(self.values)
+        if distinct.dtype.kind in "iu":
+            return Spellings(list(map(str, distinct.tolist())), codes)
         return Spellings(["" if x != x else canonical_label(x) for x in distinct], codes)
 
     def cells(self) -> Any:

@@ -185,7 +185,7 @@ def column(values: Any) -> Column:
     if kind in "biuf":
         return Numbers(np.asarray(values))
     speaks_arrow = hasattr(values, "__arrow_c_stream__") or hasattr(values, "__arrow_c_array__")
-    if speaks_arrow or (kind == "U" and len(values)):
+    if speaks_arrow or (kind in "UM" and len(values)):
         from priorfit.tables.arrow_columns import exported_column
 
         if exported := exported_column(values):

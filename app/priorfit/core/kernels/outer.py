@@ -1,10 +1,10 @@
 """Products of a matrix's rows with each other, where the rows are too short or sparse for BLAS."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 
-from priorfit.core.arrays import Floats
+from priorfit.core.arrays import Floats, Indices
 from priorfit.core.kernels.compiled import Lines, Out, Places, Vector, kernel
 
 Stack = Annotated[Floats, "float64", 3]
@@ -20,6 +20,11 @@ def add_squares(left: Stack, right: Stack, squares: Out[Stack]) -> None:
                 for at in range(left.shape[2]):
                     total += left[level, a, at] * right[level, b, at]
                 squares[level, a, b] += total
+
+
+def compressed(rows: Any) -> tuple[Indices, Indices, Floats]:
+    """A sparse matrix, as the kernels take it."""
+    return rows.indptr.astype(np.intp), rows.indices.astype(np.intp), rows.data
 
 
 @kernel

@@ -13,7 +13,7 @@ from scipy import linalg, sparse
 
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.failures import NotConverged
-from priorfit.core.kernels.outer import add_squares_under, subtract_gram
+from priorfit.core.kernels.outer import add_squares_under, compressed, subtract_gram
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.covariance import Covariance, row_squares
 from priorfit.core.linalg.gram import (
@@ -142,8 +142,7 @@ class CrossedLevels(SeparateLevels):
         cut, cross = self._cut, self._cross
         exact: Any = None
         if cut <= MOST_DENSE and cut * (cross.nnz + cross.shape[0]) <= DENSE_BUDGET:
-            rows = cross.indptr.astype(np.intp), cross.indices.astype(np.intp), cross.data
-            subtract_gram(*rows, square := self._own.toarray("C"))
+            subtract_gram(*compressed(cross), square := self._own.toarray("C"))
             exact = linalg.inv(square.T, overwrite_a=True, check_finite=False, assume_a="pos").T
             exact.flat[:: cut + 1] -= 1
         times = self._excess if exact is None else exact.__matmul__
@@ -154,7 +153,8 @@ class CrossedLevels(SeparateLevels):
         if exact is None:
             return self._assembled(modes, self._probed(modes, PROBES_AT_ONCE, PROBING_BUDGET))
         exact -= modes @ modes.T
-        add_squares_under(*rows, np.ascontiguousarray(exact), last := np.zeros_like(self.roots))
+        last = np.zeros_like(self.roots)
+        add_squares_under(*compressed(cross), np.ascontiguousarray(exact), last)
         missed = [squares_in(exact[span, span], width) for span, width in self._spans[:-1]]
         return self._assembled(modes, [*missed, last])
 

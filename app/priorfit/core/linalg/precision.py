@@ -2,18 +2,19 @@
 
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 from scipy.linalg import blas, lapack
 
 from priorfit.core.arrays import NO_INDICES, TINY, Floats, Indices, Mask
 from priorfit.core.failures import NotConverged, Unidentified
+from priorfit.core.kernels.outer import add_squares_under, compressed, subtract_gram
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.linalg.gram import DEPENDENT, StoredGram, picked
+from priorfit.core.linalg.gram import DEPENDENT, StoredGram, block_diagonal, picked
 from priorfit.core.linalg.levels import SeparateLevels, factor_levels
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.linalg.row_gram import RowGram
@@ -25,6 +26,7 @@ LARGEST_QR, FAINTEST_PRIOR = 2_500, 1e-100  # columns; and the least pivot of on
 INVOLVED = 1e-6
 # Woodbury's identity divides by the ridge, so it cannot take one this far below the usual.
 WEAK_RIDGE = 1e-6
+SPARSE, MANY_CELLS = 0.06, 100_000  # the share of cells that are filled, of at least so many
 MANY_CURVED = 300  # columns, from which it pays to eliminate curves one by one
 MANY_BESIDE_CURVES = 1_000  # columns; with fewer, a stored factor is cheap and has QR behind it
 
@@ -116,7 +118,8 @@ class Elimination(NamedTuple):
 
     key: bytes
     levels: SeparateLevels
-    reduced: Floats  # their precision's inverse, times their products with the other columns
+    cross: Any  # their products with the other columns, sparse if those are mostly levels too
+    reduced: Any  # their precision's inverse, times that
     explained: Floats  # what they take from those columns' precision
 
 
@@ -126,12 +129,24 @@ _curves: WeakKeyDictionary[LeastSquares, tuple[bytes, Indices]] = WeakKeyDiction
 
 def _eliminate(squares: LeastSquares, ridge: Floats, free: Indices, cut: int) -> Elimination:
     gram, key = squares.gram.stored(), free.tobytes() + ridge[free[cut] :].tobytes()
-    if not (found := _latest.get(squares)) or found.key != key:
-        levels = factor_levels(gram, ridge, free[cut:])
+    if (found := _latest.get(squares)) and found.key == key:
+        return found
+    levels = factor_levels(gram, ridge, free[cut:])
+    if found and len(found.key) == len(key) and found.key.startswith(free.tobytes()):
+        cross = found.cross
+    else:
         cross = picked(np.ascontiguousarray(gram.panel), free[cut:], free[:cut])
-        reduced = levels.solve(cross)
-        found = _latest[squares] = Elimination(key, levels, reduced, cross.T @ reduced)
-    return found
+        large = gram.links is None and cross.size > MANY_CELLS
+        if large and np.count_nonzero(cross) < SPARSE * cross.size:
+            cross = sparse.csr_array(cross)
+    if isinstance(cross, sparse.csr_array):
+        whitened, explained = block_diagonal([levels.whiteners]) @ cross, np.zeros((cut, cut))
+        subtract_gram(*compressed(whitened), explained)
+        reduced, explained = block_diagonal([levels.roots]) @ whitened, -explained
+    else:
+        explained = cross.T @ (reduced := levels.solve(cross))
+    _latest[squares] = Elimination(key, levels, cross, reduced, explained)
+    return _latest[squares]
 
 
 class Blocked(Precision):
@@ -155,7 +170,7 @@ class Blocked(Precision):
         self.upper, self.weakest = block, 0
         self.condition = float(np.count_nonzero(total > 0) == len(total))
         if cut < len(free) and self.condition:
-            _, self.levels, self.reduced, explained = _eliminate(squares, ridge, free, cut)
+            _, self.levels, _, self.reduced, explained = _eliminate(squares, ridge, free, cut)
             block -= explained
         if cut and self.condition:
             self._factor(block, total[:cut])
@@ -179,10 +194,20 @@ class Blocked(Precision):
         inverse = lapack.dtrtri(self.upper)[0] if len(self.upper) else self.upper
         if not self.levels:
             return inverse
+        if isinstance(self.reduced, sparse.csr_array):
+            return np.vstack([inverse, -self.reduced @ inverse])
         return np.vstack([inverse, blas.dtrmm(-1.0, inverse, self.reduced.T, trans_a=True).T])
 
     def variances(self) -> Floats:
-        return self.covariance(True).variances()[self.free] if self.levels else super().variances()
+        if not self.levels:
+            return super().variances()
+        if not isinstance(self.reduced, sparse.csr_array):
+            return self.covariance(True).variances()[self.free]
+        inverse = lapack.dpotri(self.upper)[0].T
+        own, shared = inverse.diagonal().copy(), np.zeros((self.reduced.shape[0], 1, 1))
+        inverse.flat[:: len(own) + 1] /= 2  # One triangle gives half of each level's sum.
+        add_squares_under(*compressed(self.reduced), inverse, shared)
+        return np.asarray(np.append(own, 2 * shared) + self.levels.rough.variances()[self.free])
 
     def covariance(self, rough: bool = False) -> Covariance:
         if not self.levels:

@@ -30,7 +30,8 @@ from priorfit.core.tuning.fixed_point import LARGEST_JUMP, fixed_point
 # What Laplace's method may miss: sds of the scale, and a share of the intercept's variance.
 NOTABLE_BIAS, NOTABLE_DOUBT = 0.3, 0.15
 TOLERANCE, PULL = 1e-3, 0.2  # in η and in logarithms
-MOST_ROUNDS = 30
+MOST_ROUNDS, RUNAWAY = 30, 100  # and a move that shows that they diverge
+LEAST_SHARE = 0.7  # of the longest term's levels
 LONGEST_STRIDES = np.array([1.65, 4])  # the factors on φ and on the shape, in a round
 FEWEST_PAIRS = 20  # of yes-or-no rows that share a level, without which they say nothing of τ
 
@@ -44,8 +45,11 @@ def watched(solve: Solver) -> Solver:
 
     def checked(at: Position, before: Solution | None, tolerance: float) -> Solution:
         found = solve(at, before, tolerance)
-        for block in found.scales.blocks if before and at.rows.family.link is not IDENTITY else ():
-            if _is_thin(found, block):
+        groups = [block for block in found.scales.blocks if block.exchangeable]
+        groups.sort(key=lambda block: -len(block.columns))
+        for block in groups if before and at.rows.family.link is not IDENTITY else ():
+            # A much longer term may be nested in it, and the rest could then not be held.
+            if len(block.columns) > LEAST_SHARE * len(groups[0].columns) and _is_thin(found, block):
                 raise ThinLevels(block.pool)
         return found
 
@@ -54,7 +58,7 @@ def watched(solve: Solver) -> Solver:
 
 def _is_thin(found: Solution, block: Block) -> bool:
     """Whether it is a term of intercepts, and the next term of Laplace's series would matter."""
-    if not block.exchangeable or block.width > 1 or len(block.columns) <= FEW_LEVELS:
+    if block.width > 1 or len(block.columns) <= FEW_LEVELS:
         return False
     learnt, moments = found.minimum.freedom[columns := block.columns[:, 0]], found.problem.moments
     variances, information = block.variance * (1 - learnt), learnt @ learnt + 1
@@ -119,7 +123,7 @@ class Integration:
         """Along a ridge that the rows hardly tilt, it stops short of the very top."""
         start = self._unknowns(self.found.noise or 1, self.rows.family.shape)
         fixed_point(self._improve, start, tolerance, MOST_ROUNDS)
-        if not self._last_move < LARGEST_JUMP:
+        if self._last_move > LARGEST_JUMP:
             raise NotConverged
         return self.found
 
@@ -142,6 +146,8 @@ class Integration:
         self.found = self._settled(site.quadratic, before)
         better = self._unknowns(*np.exp(logs[:2]) * self._factors(site, noise))
         self._last_move = np.abs(better - unknowns).max()
+        if not self._last_move < RUNAWAY:
+            raise NotConverged
         return better
 
     def _factors(self, site: _Site, noise: float) -> Floats:
