@@ -210,7 +210,7 @@ class Uncertainty:
             self.shared_noise = SharedNoise.of_clusters(scores, cluster, sandwich.dispersion)
             most, nested = len(scores.labels) - 1, scores.nested()
             factor = (most + 1) / most * ((fit.rows.count - 1) / spare if fit.rows.is_linear else 1)
-        elif fit.rows.family.has_scale and fit.rows.family.convex:
+        elif fit.rows.family.has_scale and fit.rows.family.convex and not self._groups:
             self.noise_slopes = sandwich.noise_slopes(scores)
         along, tuned = factor * scores.along(shared), dense[fit.problem.priors.adaptive[dense]]
         variances, doubts = self.marginals[1, dense] ** 2, found.doubt
