@@ -63,6 +63,7 @@ class Solution:
     scales: Scales
     assumed_noise: float | None  # the φ that the penalty depends on, or that was stated
     at_jump: bool = False  # the strengths have no fixed point, and sit where the face changes
+    rough: bool = False  # its scales were tuned only as closely as a first step asks
     unshrunk: Minimum | None = None  # with next to no prior on the adaptive columns
     stride: Floats | float = 0.0  # the scales' last step, where each expansion gets one
 

@@ -58,7 +58,7 @@ def settle(
         found = search.standing(found)
     else:
         found = search.tune(tolerance)
-    found.unshrunk, found.stride = unshrunk, search.stride
+    found.unshrunk, found.stride, found.rough = unshrunk, search.stride, tolerance >= ROUGH
     if isinstance(here.rows, Partitioned) and not goal.quick:  # to share the next expansion's pass
         skew_score(found, here.rows, here.squares.basis.apply(search.point), now=False)
     return found
@@ -69,7 +69,7 @@ def _is_settled(here: Position, before: Solution, tolerance: float) -> bool:
     if here.rows.is_linear:
         return False
     if tolerance < SETTLED or not before.problem.earlier:
-        return tolerance < SETTLED
+        return tolerance < SETTLED and not before.rough
     # A batch moves a few of many levels far, and the scales answer to them all.
     then, now = before.minimum.squares.quadratic.gram, here.squares.quadratic.gram
     return bool(np.abs(now.diagonal / (then.diagonal + TINY) - 1).mean() < ENOUGH)
