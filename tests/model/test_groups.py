@@ -211,3 +211,19 @@ def test_tweedie_groups_far_apart_do_not_pass_for_noise(seed):
     y = draw(rng, "tweedie", 0.5 * x + rng.normal(0, 2, 100)[g])
     reply = fit({"x": x, "g": g, "y": y}, formula="y ~ x + (x | g)", family="tweedie", power=1.5)
     assert reply["dispersion"] == pytest.approx(2, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    ("term", "groups", "rows", "level", "sds", "glmer_nb"),
+    [
+        ("(x | g)", 50, 250, 1, (0.5, 0.3), 0.5076),
+        ("(1 | g)", 100, 300, 3, (1, 0), 0.4918),
+        ("(1 | g)", 30, 150, 2, (1, 0), 0.3731),
+    ],
+)
+def test_a_negative_binomial_has_the_dispersion_of_lme4(term, groups, rows, level, sds, glmer_nb):
+    rng, g = np.random.default_rng(0), np.arange(rows) % groups
+    x, (slopes, heights) = rng.normal(size=rows), rng.normal(size=(2, groups))[:, g]
+    y = draw(rng, "negative_binomial", level + (0.5 + sds[1] * slopes) * x + sds[0] * heights)
+    reply = fit({"x": x, "g": g, "y": y}, formula=f"y ~ x + {term}", family="negative_binomial")
+    assert reply["dispersion"] == pytest.approx(glmer_nb, rel=0.05)

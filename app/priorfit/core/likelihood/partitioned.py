@@ -12,7 +12,7 @@ from numpy.polynomial.chebyshev import Chebyshev, chebpts1
 from scipy.linalg import lapack
 
 from priorfit.core.arrays import TINY, Floats, Indices
-from priorfit.core.likelihood.families.base import ShapeScore
+from priorfit.core.likelihood.families.base import ShapeScore, Shrunk
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Add, Rows, Work, each_by
 from priorfit.core.linalg.gram import DEPENDENT, StoredGram
@@ -188,7 +188,7 @@ class Partitioned(Rows):
             return None
         return self.mapped(lambda piece: piece.central() or piece)
 
-    def reshaped(self, at: Quadratic, shrunk: float) -> Self:
+    def reshaped(self, at: Quadratic, shrunk: Shrunk) -> Self:
         """The log of a shape has an sd of at least about 1 / √rows."""
         rows = super().reshaped(at, shrunk)
         sds = abs(rows.family.shape / self.family.shape - 1) * self.count**0.5

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from priorfit.core.arrays import TINY, Floats
-from priorfit.core.likelihood.families.base import Family, ShapeScore
+from priorfit.core.likelihood.families.base import Family, ShapeScore, Shrunk
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.gram import Runs, StoredGram
 from priorfit.core.linalg.quadratic import Quadratic
@@ -129,7 +129,7 @@ class Rows(ABC):
     def scores_at(self, theta: Floats, log_shapes: Floats) -> Floats:
         return np.array(list(map(self.shape_score(theta), log_shapes.tolist())))
 
-    def reshaped(self, at: Quadratic, shrunk: float) -> Self:
+    def reshaped(self, at: Quadratic, shrunk: Shrunk) -> Self:
         """With the family's shape at its most likely."""
         shape = self.family.likeliest_shape(self, at, shrunk)
         return self.under(replace(self.family, shape=shape))

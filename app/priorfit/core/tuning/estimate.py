@@ -7,9 +7,10 @@ from itertools import count
 
 import numpy as np
 
-from priorfit.core.arrays import Floats
+from priorfit.core.arrays import NO_INDICES, TINY, Floats
 from priorfit.core.failures import NoAnswer
-from priorfit.core.linalg.quadratic import LeastSquares
+from priorfit.core.likelihood.families.base import Shrunk
+from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
 from priorfit.core.solve.newton import PATIENCE, Solver, at_strengths_of, descend
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Fit, Goal, Position, Solution
@@ -98,11 +99,21 @@ def _fit_from(problem: Problem, goal: Goal, at: Position, last: Solution | None 
             rows = fit.rows.under(replace(fit.rows.family, shape=float(np.exp(log_shape[0]))))
             squares = LeastSquares(rows.expand(fit.theta), problem.coordinates.basis)
             fit = descend(problem, solve, Position(rows, squares, fit.point), fit.solution, goal)
-        flat = np.count_nonzero(problem.priors.flat & fit.solution.penalty.movable)
-        shrunk, near = max(fit.solution.effective - flat, 0), fit.position.squares.quadratic
-        return np.log([fit.rows.reshaped(near.moved(fit.theta), shrunk).family.shape])
+        near = fit.position.squares.quadratic.moved(fit.theta)
+        return np.log([fit.rows.reshaped(near, _shrunk(fit.solution, near)).family.shape])
 
     if fit.rows.family.fits_shape:
         tolerance = QUICK_SHAPE_TOLERANCE if goal.quick else SHAPE_TOLERANCE
         fixed_point(improve, np.log([fit.rows.family.shape]), tolerance)
     return fit
+
+
+def _shrunk(found: Solution, near: Quadratic) -> Shrunk:
+    """A plain category is no group, so that stating its tuned prior gives the same fit."""
+    priors, moments = found.problem.priors, found.problem.moments
+    flat = np.count_nonzero(priors.flat & found.penalty.movable)
+    groups = [b.columns.ravel() for b in priors.blocks if b.exchangeable and not b.yields]
+    levels = np.concatenate([NO_INDICES, *groups])
+    curvatures = (near.gram.diagonal / (moments.diagonal + TINY))[levels]
+    freedom = found.minimum.freedom[levels] if groups else np.empty(0)  # It needs a factor.
+    return Shrunk(max(found.effective - flat, 0), freedom, curvatures)

@@ -48,6 +48,14 @@ class Curve(NamedTuple):
         return variance if self.weights is None else variance / self.weights
 
 
+class Shrunk(NamedTuple):
+    """The penalised coefficients, which fit some of the noise."""
+
+    parameters: float  # the effective ones, in all
+    levels: Floats  # those of each coefficient of a group's levels
+    curvatures: Floats  # the mean in the rows of each of these
+
+
 @dataclass(frozen=True)
 class Family(ABC):
     shape: float = 0.0  # a parameter beside the mean that the deviance depends on
@@ -104,9 +112,8 @@ class Family(ABC):
         """The deviance at which this φ would be the likeliest, or 0 if the family cannot say."""
         return 0.0
 
-    def likeliest_shape(self, rows: "Rows", at: Quadratic, shrunk: float) -> float:
-        """At a point whose penalised coefficients amount to `shrunk` parameters."""
-        return falling_root(rows.shape_score(at.point), self.shape, *self.log_shapes[[0, -1]])
+    def likeliest_shape(self, rows: "Rows", at: Quadratic, shrunk: Shrunk) -> float:
+        raise NotImplementedError
 
     def chosen(self, rows: "TableRows", theta: Floats) -> Self:
         raise NotImplementedError

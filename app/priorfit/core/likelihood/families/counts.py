@@ -9,12 +9,14 @@ from scipy import special
 
 from priorfit.core.arrays import ROOT_TINY, TINY, Floats, Indices, Mask
 from priorfit.core.kernels.elementary import exp, log1p
-from priorfit.core.likelihood.families.base import Curve, Family, ShapeScore
+from priorfit.core.likelihood.families.base import Curve, Family, ShapeScore, Shrunk, falling_root
 from priorfit.core.likelihood.links import LARGEST_ETA, LOGIT, expectation
 from priorfit.core.linalg.passes import Derivatives
+from priorfit.core.linalg.quadratic import Quadratic
 
 if TYPE_CHECKING:
     from priorfit.core.likelihood.observations import Observations
+    from priorfit.core.likelihood.rows import Rows
 
 LARGEST_COUNT = 1e15
 # Whole numbers that are mostly larger than this may well be amounts of money.
@@ -123,7 +125,7 @@ class Poisson(Counts):
 
 @dataclass(frozen=True)
 class NegativeBinomial(Counts):
-    """Its shape is by maximum likelihood, as in R's `glm.nb`."""
+    """Its shape is by maximum likelihood, as in R's `glm.nb` and lme4's `glmer.nb`."""
 
     shape: float = 0.1
 
@@ -138,6 +140,16 @@ class NegativeBinomial(Counts):
         log_ratio = log1p(shape * target) - log1p(shape * mean) - np.maximum(eta - LARGEST_ETA, 0)
         deviance = 2 * (target * (anchor - eta) - observed / shape * log_ratio)
         return deviance, slope, information * observed / inflation, information
+
+    def likeliest_shape(self, rows: "Rows", at: Quadratic, shrunk: Shrunk) -> float:
+        """Groups are integrated out, which adds the slope of Laplace's determinant."""
+        score, known = rows.shape_score(at.point), np.minimum(self.shape * shrunk.curvatures, 1)
+
+        def integrated(log_shape: float) -> float:
+            grown = known * np.exp(log_shape) / self.shape  # a curvature is μ / (1 + shape μ)
+            return score(log_shape) + float(shrunk.levels @ (grown / (1 - known + grown))) / 2
+
+        return falling_root(integrated, self.shape, *self.log_shapes[[0, -1]])
 
     def shape_score(self, rows: "Observations", eta: Floats) -> ShapeScore:
         target, weights = rows.target, rows.weights

@@ -11,7 +11,7 @@ from scipy import special
 
 from priorfit.core.arrays import ROOT_TINY, TINY, Floats, Mask, scrambled
 from priorfit.core.kernels.elementary import exp, expm1, log1p
-from priorfit.core.likelihood.families.base import Curve, Family, ShapeScore, falling_root
+from priorfit.core.likelihood.families.base import Curve, Family, ShapeScore, Shrunk, falling_root
 from priorfit.core.likelihood.links import IDENTITY, LARGEST_ETA
 from priorfit.core.linalg.passes import Derivatives, squared_error
 from priorfit.core.linalg.quadratic import Quadratic
@@ -95,9 +95,9 @@ class StudentNoise(Gaussian):
     def unit(self, at: Quadratic) -> float:
         return self.shape + LEAST_UNIT * _size(at)
 
-    def likeliest_shape(self, rows: "Rows", at: Quadratic, shrunk: float) -> float:
+    def likeliest_shape(self, rows: "Rows", at: Quadratic, shrunk: Shrunk) -> float:
         """Shrunk coefficients are integrated out, as in a mixed model, so they use up rows."""
-        expected = max(rows.count - shrunk, 1) * self.df / (self.df + 1)
+        expected = max(rows.count - shrunk.parameters, 1) * self.df / (self.df + 1)
         score, least = rows.shape_score(at.point), max(LEAST_SCALE * _size(at), 1e-60)
         ends = np.log(least), np.log(self.unit(at)) + 30
         return falling_root(lambda log_scale: score(log_scale) - expected, self.shape, *ends)
