@@ -60,7 +60,8 @@ class ActiveSet:
         """Go near the minimum. The next `run` starts with a guess."""
         no_rest, self._count = np.zeros(edges.shape), 0
         no_rest[2] = self._newcomers = 1
-        descend_coordinates((self._block, self.score, self.point, edges), no_rest, SWEEPS, 0.0)
+        program = self._block, self.score, self.point, edges
+        descend_coordinates(program, no_rest, np.empty(0), SWEEPS, 0.0)
 
     def _guess_face(self, program: Program) -> int:
         (block, _, point, (corner, weight, lower, upper)), (factor, members) = program, self._face
@@ -103,29 +104,36 @@ def _dot(one: Floats, other: Floats, count: int) -> float:
 
 
 @kernel
-def descend_coordinates(program: Program, rest: Out[Lines], most: int, least_gain: float) -> bool:
+def descend_coordinates(
+    program: Program, rest: Out[Lines], fitted: Out[Vector], most: int, least_gain: float
+) -> bool:
     """Sweep until a sweep gains next to nothing, and say if that came.
 
     `rest` has a ridge, a Student-t prior's weight and width, and room for the moves. Memory sets
     the pace, so only the block's lower triangle is read, and a score learns of the moves before
-    it when its turn comes.
+    it when its turn comes. If there is room for what the moves have `fitted`, each line of the
+    block is instead a line of its root and then its diagonal, and the score is not kept up.
     """
-    (block, score, point, edges), moves = program, rest[3]
+    (block, score, point, edges), moves, by_root = program, rest[3], len(fitted) > 0
     for _ in range(most):
         gain = 0.0
         for at in range(len(point)):
-            score[at] -= _dot(block[at], moves, at)
-            gap, curvature = point[at] - edges[0, at], block[at, at] + rest[0, at]
-            pull = score[at] + curvature * gap
+            count = len(fitted) if by_root else at
+            own = score[at] - _dot(block[at], fitted if by_root else moves, count)
+            gap, curvature = point[at] - edges[0, at], block[at, count] + rest[0, at]
+            pull = own + curvature * gap
             curvature += rest[1, at] / (rest[2, at] + gap * gap)
             shrunk = (pull - min(max(pull, -edges[1, at]), edges[1, at])) / curvature
             overshoot = OVERRELAXATION * (shrunk - gap) if rest[1, at] else 0.0
             value = min(max(edges[0, at] + shrunk + overshoot, edges[2, at]), edges[3, at])
             move = moves[at] = value - point[at] if curvature > 0 else 0.0
+            score[at] = (score[at] if by_root else own) - move * rest[0, at]
             if move != 0:
-                _subtract(score, move, block[at], at + 1)
-                point[at], score[at] = value, score[at] - move * rest[0, at]
-                gain += curvature * move * move
+                if by_root:
+                    _subtract(fitted, -move, block[at], count)
+                else:
+                    _subtract(score, move, block[at], at + 1)
+                point[at], gain = value, gain + curvature * move * move
         if gain <= least_gain:
             return True
     return False

@@ -11,10 +11,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
-from priorfit.core.arrays import TINY, Floats
+from priorfit.core.arrays import NO_INDICES, TINY, Floats
 from priorfit.core.failures import NotConverged
 from priorfit.core.kernels.active_set import descend_coordinates
 from priorfit.core.linalg.quadratic import LeastSquares
+from priorfit.core.linalg.row_gram import RowGram
 from priorfit.core.priors.penalty import Penalty
 from priorfit.core.solve.convex import Minimum, minimize_convex
 from priorfit.core.solve.corners import Conditions
@@ -72,11 +73,13 @@ def minimize(
         return minimize_convex(squares, penalty.majorized(at), at)
 
     norms, whole = np.sqrt(squares.diagonal), squares.under(penalty.joint)
+    root = _root_and_diagonal(whole)
     for attempt in range(MOST_ROUNDS):
-        if len(point) <= MOST_SWEPT:
-            settled = _sweep(whole, penalty, point := penalty.clip(point), tolerance)
+        if root is not None or len(point) <= MOST_SWEPT:
+            settled = _sweep(whole, penalty, point := penalty.clip(point), tolerance, root)
             if settled and tolerance >= ROUGH and len(point) > MANY_COLUMNS:
-                return _Unfactored(whole, penalty.majorized(point), point)
+                kind = _Unfactored if root is None else Minimum
+                return kind(whole, penalty.majorized(point), point)
         first = reweighted(point)
         used, wanted = first.penalty.ridge, penalty.majorized(first.point).ridge
         # Rounding in an ill-conditioned solve can keep the last digits moving.
@@ -93,14 +96,36 @@ def minimize(
     raise NotConverged(np.flatnonzero(unsettled))
 
 
-def _sweep(squares: LeastSquares, penalty: Penalty, point: Floats, tolerance: float) -> bool:
+def _sweep(
+    squares: LeastSquares, penalty: Penalty, point: Floats, tolerance: float, root: Floats | None
+) -> bool:
     """Coordinate descent in place, which is cheap, and often leaves just one exact solve to do."""
-    conditions, gram = Conditions(squares, penalty), squares.gram.stored()
+    conditions, fitted = Conditions(squares, penalty), np.empty(0)
+    if (block := root) is None:
+        block = gram.square() if len((gram := squares.gram.stored()).tail) else gram.panel
+    else:
+        fitted = np.zeros(block.shape[1] - 1)
     rest = np.array([penalty.ridge, penalty.tail_weight, penalty.tail_width, 0 * point])
-    block = gram.square() if len(gram.tail) else gram.panel
     program = block, conditions.score(point), point, conditions.edges
     least_gain = (tolerance / STILL_TO_GO) ** 2 * squares.at(point)[0]
-    return descend_coordinates(program, rest, SWEEPS, least_gain)
+    return descend_coordinates(program, rest, fitted, SWEEPS, least_gain)
+
+
+_roots: WeakKeyDictionary[RowGram, Floats] = WeakKeyDictionary()
+
+
+def _root_and_diagonal(squares: LeastSquares) -> Floats | None:
+    """A line for each column, if they so outnumber the rows that a root is the smaller."""
+    gram, size = squares.alone.gram, len(squares.diagonal)
+    joint = np.concatenate([NO_INDICES, *(own.columns.ravel() for own in squares.joint)])
+    if not isinstance(gram, RowGram) or 2 * (gram.matrix.rows + len(joint)) > size:
+        return None
+    if gram not in _roots:
+        _roots[gram] = gram.rows(np.arange(size))
+    values, vectors = np.linalg.eigh(squares.add_joint(np.zeros((len(joint),) * 2), joint, joint))
+    coupling = np.zeros((size, len(joint)))
+    coupling[joint] = vectors * np.sqrt(np.maximum(values, 0))
+    return np.ascontiguousarray(np.column_stack([_roots[gram], coupling, squares.diagonal]))
 
 
 # In single precision, which is ample for probes and three times as quick.
