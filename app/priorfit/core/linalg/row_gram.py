@@ -76,6 +76,11 @@ class RowGram:
         rows = plain.rows(kept) if places is None else plain._kept[places]
         return basis.among(kept).adjoint(rows)[np.searchsorted(kept, wanted)]
 
+    @cached_property
+    def root(self) -> Floats:
+        """All the `rows`."""
+        return self.rows(np.arange(self.matrix.size))
+
     def _keep(self, wanted: Indices) -> Indices:
         """Their places among the kept `rows`."""
         if len(new := wanted[self._places[wanted] < 0]):
@@ -112,7 +117,7 @@ class RowGram:
         pattern[wanted] = scales / scales[0]
         again = np.allclose(pattern, self._pattern, rtol=1e-13, atol=0)
         if not (again and self._spectrum):
-            rows = self.rows(wanted)
+            rows = self.root[wanted]
             rows *= pattern[wanted, None]
             kernel, self._pattern, self._spectrum = rows.T @ rows, pattern, None
             upper, failed = lapack.dpotrf(scales[0] ** 2 * kernel + np.eye(len(kernel)))

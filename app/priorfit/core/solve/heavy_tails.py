@@ -111,21 +111,16 @@ def _sweep(
     return descend_coordinates(program, rest, fitted, SWEEPS, least_gain)
 
 
-_roots: WeakKeyDictionary[RowGram, Floats] = WeakKeyDictionary()
-
-
 def _root_and_diagonal(squares: LeastSquares) -> Floats | None:
     """A line for each column, if they so outnumber the rows that a root is the smaller."""
     gram, size = squares.alone.gram, len(squares.diagonal)
     joint = np.concatenate([NO_INDICES, *(own.columns.ravel() for own in squares.joint)])
     if not isinstance(gram, RowGram) or 2 * (gram.matrix.rows + len(joint)) > size:
         return None
-    if gram not in _roots:
-        _roots[gram] = gram.rows(np.arange(size))
     values, vectors = np.linalg.eigh(squares.add_joint(np.zeros((len(joint),) * 2), joint, joint))
     coupling = np.zeros((size, len(joint)))
     coupling[joint] = vectors * np.sqrt(np.maximum(values, 0))
-    return np.ascontiguousarray(np.column_stack([_roots[gram], coupling, squares.diagonal]))
+    return np.ascontiguousarray(np.column_stack([gram.root, coupling, squares.diagonal]))
 
 
 # In single precision, which is ample for probes and three times as quick.
