@@ -181,6 +181,16 @@ def test_student_t_folds_score_alike_without_a_factor(monkeypatch, rho):
     assert_allclose(swept, factored, rtol=3e-4)
 
 
+@pytest.mark.parametrize("formula", ["y ~ .", "y ~ . - x0 + s(x0, k=8)"])
+def test_sweeps_along_the_rows_end_where_those_over_the_products_do(monkeypatch, formula):
+    X, y = sparse_table(0, "gaussian", 60, 450)
+    prior = {"type": "student_t", "scale": 0.02, "upper": 0.3}
+    options = {"data": columns(X, y=y), "formula": formula, "prior": prior, "posterior": False}
+    by_rows = field(fit(**options, noise_sd=1))
+    monkeypatch.setattr(heavy_tails, "_root_and_diagonal", lambda _: None)
+    assert 0 < np.abs(by_rows - field(fit(**options, noise_sd=1))).max() < 1e-7
+
+
 @pytest.mark.parametrize("rho", [0.5, 0.99])
 def test_no_single_change_betters_a_subset_of_many_columns(rho):
     X, y = sparse_table(1, "gaussian", 120, 80, rho)

@@ -42,12 +42,12 @@ def path(problem: Problem, grid: Floats) -> Iterator[Floats]:
 
 
 def _plain_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
-    fit, noise = None, None
+    fit, noise = None, 0.0
     for goal in goals:
         yield (fit := estimate(problem, goal, fit)).theta
         if problem.priors.has_tails and problem.noise is None:
             # φ falls steadily along a path, and a start at its next value often saves a solve.
-            earlier, noise = noise, fit.solution.residual_noise
+            earlier, noise = noise, fit.solution.residual_noise or 0.0
             if earlier and noise:
                 fit.solution.assumed_noise = max(noise**2 / earlier, problem.least_noise)
 
