@@ -179,7 +179,9 @@ def hedge(
     usual = min(max(np.log(len(sites.columns) / FEW_COLUMNS) / 2, 0), DISTRUSTED / 2)
     shares = np.clip((np.abs(gaps) / (free_sds + TINY) - usual) / (DISTRUSTED - usual), 0, 1) / 2
     # A column that the others predict unusually well takes on the bias of their shrinkage.
-    columns, inflation = sites.columns, free_sds**2 * free.squares.diagonal
+    sums, follows = free.squares.gram.first, found.problem.priors.unstated[0]
+    centred = free.squares.diagonal - follows * sums**2 / sums[0]
+    columns, inflation = sites.columns, free_sds**2 * centred
     exposure = np.maximum(inflation[columns] / (np.median(inflation[columns]) + TINY), 1)
     least = np.interp(exposure * found.problem.rows.count / len(columns), ROOMY, (0, 0.5))
     shares[columns] = np.maximum(shares[columns], least * plain[columns])
@@ -189,7 +191,6 @@ def hedge(
     toward[columns] += (1 - 1 / exposure) * np.minimum(2 * (free_sds - sds), toward)[columns]
     moves: Floats = np.sign(gaps) * np.array([shares * toward, np.sqrt(wider**2 - sds**2)])
     # The intercept follows, so that the average row's predictor stays where it is.
-    sums, follows = free.squares.gram.first, found.problem.priors.unstated[0]
     moves[:, 0] = -moves[:, 1:] @ sums[1:] / sums[0] * follows
     return moves
 
