@@ -237,6 +237,15 @@ def test_poly_auto_finds_a_clear_cubic(prior):
     assert found.count("y ~ poly(x, 3)") >= 24
 
 
+def test_poly_auto_beside_many_levels_reports_the_exact_loss_of_its_choice():
+    rng = np.random.default_rng(0)
+    x, g = rng.uniform(-1, 1, 3000), rng.integers(260, size=3000)
+    data = {"x": x, "g": g, "y": rng.poisson(np.exp(1 + x - x**2 + rng.normal(size=260)[g] / 2))}
+    chosen = fit(data, formula="y ~ poly(x, auto) + (1 | g)", family="poisson")
+    stated = fit(data, formula="y ~ poly(x, 2) + (1 | g)", family="poisson", cv={})
+    assert (chosen["formula"], chosen["cv"]) == (stated["formula"], stated["cv"])
+
+
 def test_poly_auto_stops_at_an_exact_fit():
     x = np.arange(20.0)
     assert fit({"x": x, "y": 1 + x**2}, formula="y ~ poly(x, auto)")["formula"] == "y ~ poly(x, 2)"

@@ -21,10 +21,10 @@ MOST_ROUNDS = 200
 MANY_CORNERS = 500  # among levels
 DAMPING, FAINTER = 1e-7, 1e-4  # a share of each curvature; and of that, where ties are held anyway
 ARMIJO = 1.5  # a step may go this far, where the minimum along it is at 1
-BRISK_ROUNDS = 12  # of projected Newton, which seldom needs more but for ties
+BRISK_ROUNDS = 8  # of projected Newton, which seldom needs more but for ties
 # Of interior steps: the share of the duality gap that each aims at, and at which they end; how far
 # each goes to the boundary; and the share by which weights are shaken, to leave just one minimum.
-CENTRING, CLOSED, INSIDE, SHAKE = 0.1, 1e-10, 0.99, 0.02
+CENTRING, CLOSED, INSIDE, SHAKE = 0.05, 1e-8, 0.99, 0.02
 UNTIED = 1e-6  # the squared part of a standard normal probe that lies along ties
 
 

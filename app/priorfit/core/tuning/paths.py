@@ -23,13 +23,13 @@ MOST_RIDGE_COLUMNS, MOST_RIDGE_LEVELS = 2_500, 300
 RIDGE_POINTS = 42  # strengths that one factor serves without losing digits
 
 
-def path(problem: Problem, grid: Floats) -> Iterator[Floats]:
+def path(problem: Problem, grid: Floats, leeway: float) -> Iterator[Floats]:
     """θ at each strength in turn, by the quickest way that the priors allow."""
     priors, rows = problem.priors, problem.rows
     assert isinstance(rows, TableRows)
     if (level := rows.preview.one_class_level()) is not None:
         return repeat(level * np.eye(1, problem.size)[0])
-    goals = (Goal(strength, leeway=PATH_LEEWAY * priors.searching) for strength in grid.tolist())
+    goals = (Goal(strength, leeway=leeway) for strength in grid.tolist())
     if priors.searching and not (priors.depends_on_noise or rows.family.fits_shape):
         if has_spectrum(problem) and not rows.preview.wide:
             parts = np.split(grid, range(RIDGE_POINTS, len(grid), RIDGE_POINTS))

@@ -56,7 +56,7 @@ def first_adequate(losses: Floats, allowances: Floats) -> int:
 class Validator:
     """Its `problem` is the one given, with what the folds have already found out about it."""
 
-    def __init__(self, problem: Problem, folds: Folds) -> None:
+    def __init__(self, problem: Problem, folds: Folds, quick: bool = False) -> None:
         assert isinstance(problem.rows, TableRows)
         self._steps = False  # whether each row is a fold that one Newton step may stand for
         if isinstance(rows := problem.rows, Observations):  # The rule need run only once.
@@ -64,6 +64,7 @@ class Validator:
             labels = np.arange(rows.length) if self._steps else folds.rule(rows)
             folds = folds._replace(rule=lambda _: labels)
         self.rows, self.folds, self.failure = problem.rows, folds, NoAnswer()
+        self._leeway = PATH_LEEWAY * (quick or problem.priors.searching)
         self._warm: dict[int, Iterator[Floats]] = {}
         # The training rows' first expansion is the whole's less the fold's.
         on_a_path = isinstance(self.rows, Observations) and problem.priors.searching
@@ -136,7 +137,7 @@ class Validator:
 
     def _score(self, fold: int, ahead: Floats, scorer: Family, totals: Floats) -> Iterator[None]:
         """Fill its `totals`, with NaN from the first strength with no answer. Pauses after each."""
-        fits = self._warm.get(fold) or path(self._training(fold), ahead)
+        fits = self._warm.get(fold) or path(self._training(fold), ahead, self._leeway)
         if self.folds.number <= FOLDS_KEPT_WARM and not self._steps:
             self._warm[fold] = fits
         thetas = np.full((self.problem.size, len(totals)), np.nan)

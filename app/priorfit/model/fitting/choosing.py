@@ -19,7 +19,7 @@ from priorfit.core.solve.solution import Goal
 from priorfit.core.tuning import folds
 from priorfit.core.tuning.estimate import estimate
 from priorfit.core.tuning.paths import PATH_LEEWAY
-from priorfit.core.tuning.validation import HeldOutLosses, Validator, first_adequate
+from priorfit.core.tuning.validation import MANY_COLUMNS, HeldOutLosses, Validator, first_adequate
 from priorfit.errors import InvalidInput, bad_option
 from priorfit.model.fitting.caveats import explained
 from priorfit.model.fitting.drafting import MOST_DEGREE, Draft, Drafter, Proposal
@@ -114,27 +114,32 @@ class Chooser:
         if not names:
             return self._try(proposal)
         degrees, tried = dict.fromkeys(names, 1), {}
+        # Beside many levels, quick fits compare the degrees, and exact ones then score the best.
+        problem = self._draft(proposal.at_degrees(degrees)).problem
+        quick = problem.size > MANY_COLUMNS and bool(problem.priors.blocks)
+        quick &= not (problem.priors.searching or problem.rows.is_linear)
         for name in names * min(len(names), 2):
             trials: list[Trial] = []
             for degree in range(1, MOST_DEGREE + 1):
                 key = tuple((degrees | {name: degree}).values())
                 if key not in tried:
-                    tried[key] = self._try(proposal.at_degrees(degrees | {name: degree}))
+                    tried[key] = self._try(proposal.at_degrees(degrees | {name: degree}), quick)
                 trials.append(tried[key])
                 if trials[-1].refusal:
                     break
             losses, errors = np.array([(trial.loss, trial.error) for trial in trials]).T
             # On exact data the losses are rounding, which supports no higher degree.
             degrees[name] = 1 + first_adequate(losses, np.fmax(errors, self._rounding))
-        return tried[tuple(degrees.values())]
+        best = tried[tuple(degrees.values())]
+        return self._try(best.proposal) if quick else best
 
-    def _try(self, proposal: Proposal) -> Trial:
+    def _try(self, proposal: Proposal, quick: bool = False) -> Trial:
         draft = self._draft(proposal)
         problem, rows = draft.problem, draft.problem.rows
         assert isinstance(rows, TableRows)
         dealt = replace(problem, rows=(table := self._repeated(rows)))
         self._folds = self._folds or self._deal(table).affordable(dealt)
-        validator = Validator(dealt, self._folds)
+        validator = Validator(dealt, self._folds, quick)
         problem = validator.problem if validator.rows is rows else problem
         self._latest = proposal, replace(draft, problem=problem)
         try:
