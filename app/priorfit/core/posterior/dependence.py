@@ -126,9 +126,8 @@ def serial_noise(
 ) -> Serial | None:
     """None unless the residuals of a fit of these `effective` parameters clearly show it."""
     (_, variances, responses, _), times = periods.tallies.T, periods.times
-    residuals = (responses - periods.sums @ sandwich.theta) / (
-        variances * sandwich.dispersion
-    ) ** 0.5
+    sds = np.sqrt(variances * sandwich.dispersion)
+    residuals = (responses - periods.sums @ sandwich.theta) / sds
     if len(times) < FEWEST_PERIODS or not _suspect(residuals):
         return None
     from scipy.optimize import minimize  # slow to import

@@ -108,6 +108,7 @@ class Priors:
         blocks: Sequence[Block] = (),
     ) -> None:
         self.statement, self.pool, self.blocks = statement, pool, blocks
+        self.groups = [block.columns for block in blocks if block.exchangeable and not block.yields]
         fields = np.array([*zip(*forms, strict=True)], float).take(statement, axis=1)
         self.loc, self.lower, self.upper, self.ridge, self.lasso, self.tail_df = fields[:6]
         self.l0, self.max_nonzero, self.stated, self.per_noise = fields[6:10]

@@ -145,9 +145,8 @@ class _Unfactored(Minimum):
 
         def times(flat: Floats) -> Floats:
             steps = flat.reshape(probes.shape)
-            return np.ravel(
-                scales * (square @ (scales * steps.astype(np.float32))) + shrunk * steps
-            )
+            products = square @ (scales * steps.astype(np.float32))
+            return np.ravel(scales * products + shrunk * steps)
 
         system = LinearOperator((probes.size,) * 2, times, dtype=float)
         solved, failed = cg(system, probes.ravel(), rtol=PROBE_TOLERANCE, maxiter=PROBE_STEPS)

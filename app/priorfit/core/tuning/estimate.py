@@ -112,8 +112,7 @@ def _shrunk(found: Solution, near: Quadratic) -> Shrunk:
     """A plain category is no group, so that stating its tuned prior gives the same fit."""
     priors, moments = found.problem.priors, found.problem.moments
     flat = np.count_nonzero(priors.flat & found.penalty.movable)
-    groups = [b.columns.ravel() for b in priors.blocks if b.exchangeable and not b.yields]
-    levels = np.concatenate([NO_INDICES, *groups])
+    levels = np.concatenate([NO_INDICES, *priors.groups], axis=None)
     curvatures = (near.gram.diagonal / (moments.diagonal + TINY))[levels]
-    freedom = found.minimum.freedom[levels] if groups else np.empty(0)  # It needs a factor.
+    freedom = found.minimum.freedom[levels] if len(levels) else np.empty(0)  # It needs a factor.
     return Shrunk(max(found.effective - flat, 0), freedom, curvatures)

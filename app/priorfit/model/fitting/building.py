@@ -25,8 +25,9 @@ from priorfit.design.layout import Layout
 from priorfit.design.terms.group import Group
 from priorfit.design.terms.monomial import Monomial
 from priorfit.model.fitting.caveats import explained, fit_caveats
+from priorfit.model.fitting.diagnosis import Diagnosis
 from priorfit.model.fitting.drafting import Draft
-from priorfit.model.fitting.uncertainty import Diagnosis, Uncertainty
+from priorfit.model.fitting.uncertainty import Uncertainty
 from priorfit.model.report import SUMMARIES, Caveat, Report, finite, listed_columns
 from priorfit.model.state import Model, NewLevel, Predictor
 
@@ -52,9 +53,8 @@ def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[
             coefficients[1:], extras = spread.marginals, extras | spread.extras
     if fit.optimal is not None:
         extras = extras | {"optimal": fit.optimal}
-    if terms := _report_terms(
-        layout, fit.integrated or fit.solution, coefficients, spread, spec.level
-    ):
+    tuned = fit.integrated or fit.solution
+    if terms := _report_terms(layout, tuned, coefficients, spread, spec.level):
         extras = extras | {"terms": terms}
     warnings = [*fit_caveats(draft, fit, posterior, spread), *warnings, *draft.batch.caveats]
     applied, kind = _applied(draft, fit, found, estimates), spread.kind if spread else None
@@ -93,11 +93,8 @@ def _estimates(design: Design, fit: Fit, theta: Floats) -> Floats:
 
 def _applied(draft: Draft, fit: Fit, found: Floats, estimates: Floats) -> Floats:
     """As in `Report`, from the estimates before and after recentring."""
-    coordinates, moves = (
-        fit.problem.coordinates,
-        estimates - (found := draft.recentring.mixed(found)),
-    )
-    orthogonal = coordinates.orthogonal.copy()
+    coordinates, found = fit.problem.coordinates, draft.recentring.mixed(found)
+    orthogonal, moves = coordinates.orthogonal.copy(), estimates - found
     for term, span in zip(draft.design.layout.terms, draft.design.layout.spans, strict=True):
         orthogonal[span] |= isinstance(term, Group) and bool(term.mixing)
     moves[abs(moves) <= ROUNDING * (abs(found) + abs(found).max())] = 0

@@ -13,8 +13,9 @@ from priorfit.core.tuning.pooling import confounding
 from priorfit.design.layout import Layout
 from priorfit.design.terms.smooth import Smooth, leaves_a_pattern
 from priorfit.errors import MAX_FAULTS, Fault, InvalidInput
+from priorfit.model.fitting.diagnosis import batch_rows
 from priorfit.model.fitting.drafting import Draft
-from priorfit.model.fitting.uncertainty import EXACT, Uncertainty, batch_rows
+from priorfit.model.fitting.uncertainty import EXACT, Uncertainty
 from priorfit.model.report import Caveat, caveat
 from priorfit.tables.spelling import excerpt, listed
 

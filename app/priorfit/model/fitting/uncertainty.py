@@ -8,36 +8,26 @@ import numpy as np
 from scipy import special
 
 from priorfit.core.arrays import TINY, Floats, Indices, Mask
-from priorfit.core.lazy import cached_property
-from priorfit.core.likelihood.links import LOGIT
-from priorfit.core.likelihood.partitioned import TableRows
 from priorfit.core.likelihood.rows import Combined
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
 from priorfit.core.linalg.row_gram import Gram
-from priorfit.core.posterior.dependence import (
-    Serial,
-    SharedNoise,
-    serial_noise,
-)
+from priorfit.core.posterior.dependence import Serial, SharedNoise, serial_noise
 from priorfit.core.posterior.few_events import FEW_LEVELS, beyond_quadratic, skew_score
 from priorfit.core.posterior.monte_carlo import sample_marginals
 from priorfit.core.posterior.propagation import Approximation, approximate, conflicts, marginals
 from priorfit.core.posterior.sandwich import RowScores, Sandwich
 from priorfit.core.posterior.smearing import LOG_NORMAL, Smearing, residual_moments
-from priorfit.core.posterior.spread import LENIENT, STRICT, is_tally, overdispersed, unequal_spread
-from priorfit.core.solve.solution import Fit
-from priorfit.core.tuning.adaptive import hedge, is_crowded, noise_and_df, softened
+from priorfit.core.solve.solution import Fit, Solution
+from priorfit.core.tuning.adaptive import hedge, noise_and_df, softened
 from priorfit.core.tuning.pooling import doubt
+from priorfit.model.fitting.diagnosis import Diagnosis, batch_rows
 from priorfit.model.fitting.drafting import Draft
-from priorfit.model.report import Caveat, caveat
+from priorfit.model.report import Caveat
 from priorfit.model.state import Posterior
-from priorfit.tables.spelling import excerpt
 
 # One small level must not widen every prediction, so it counts for this many degrees of freedom.
 FEWEST_SHARED_DF = 5
-FEWEST_SPARE_ROWS = 20  # for a test of unequal spread
-THIN = 0.1  # effective levels a row
 MOST_IDLE_SUMS = 100_000  # over periods, kept in case an update shows noise that they share
 EXACT = 1e-19  # a share of the null deviance
 
@@ -64,14 +54,12 @@ class Uncertainty:
         self.widening = doubt(solution, self.df) if priors.tunes_roughly else None
         # A column that the rows say nothing about still has its prior, if that has a scale.
         absent = fit.problem.coordinates.unitless | ((priors.l0 > 0) & ~solution.penalty.movable)
-        found = self._approximation(quadratic, absent)
+        found = self._approximation(solution, quadratic, absent)
         averaged = replace(recentring, mixing=None).covariance  # as the priors see the columns
         hedged = hedge(solution, inner := found.covariance, self.noise, averaged)
         # The last shared directions, which the rows' noise did not make.
-        added = [
-            way for way in (fit.drift, None if hedged is None else hedged[1]) if way is not None
-        ]
-        if added:
+        ways = fit.drift, None if hedged is None else hedged[1]
+        if added := [way for way in ways if way is not None]:
             inner = replace(inner, shared=np.column_stack([inner.shared, *added]))
         # A stated prior's own coordinate is the user's, without the rounding of a round trip.
         shared = to_user.apply((covariance := inner.through(basis)).shared)
@@ -110,22 +98,16 @@ class Uncertainty:
         mean, reach = means[:-1] - means[-1], special.stdtrit(self.df, self.tail) * sd
         return np.array([mean, sd, mean + reach, mean - reach])
 
-    def _approximation(self, quadratic: Quadratic, absent: Mask) -> Approximation:
+    def _approximation(self, solution: Solution, rows: Quadratic, absent: Mask) -> Approximation:
         """Under the priors as the posterior has them. The MAP's own factor may still serve."""
-        solution, priors, widening = (
-            self.fit.integrated or self.fit.solution,
-            self.fit.problem.priors,
-            self.widening,
-        )
+        priors, widening, minimum = solution.problem.priors, self.widening, solution.minimum
         penalty = solution.penalty if widening is None else softened(solution, widening)
         penalty = replace(penalty, lower=priors.lower, upper=priors.upper)
-        penalty, own = penalty.unbounded(priors.monotone).pinned(absent), solution.minimum.squares
-        same = quadratic.gram is own.quadratic.gram and widening is None and penalty.is_smooth
-        squares = own if quadratic is own.quadratic else LeastSquares(quadratic, own.basis)
-        known = solution.minimum.precision if same else None
-        return approximate(
-            squares.under(penalty.joint), penalty, solution.minimum.point, self.noise, known
-        )
+        penalty, own = penalty.unbounded(priors.monotone).pinned(absent), minimum.squares
+        same = rows.gram is own.quadratic.gram and widening is None and penalty.is_smooth
+        squares = own if rows is own.quadratic else LeastSquares(rows, own.basis)
+        known = minimum.precision if same else None
+        return approximate(squares.under(penalty.joint), penalty, minimum.point, self.noise, known)
 
     def _from_mode(self, found: Approximation, hedged: Floats | None) -> Floats:
         """The step in v to the posterior's mean or, where that says too little, to each draw."""
@@ -133,7 +115,7 @@ class Uncertainty:
         move = found.mean - fit.point + (0 if hedged is None else hedged[0])
         if fit.integrated:
             return move
-        levels = sum(map(len, self._groups))
+        levels = sum(map(len, fit.problem.priors.groups))
         if levels > FEW_LEVELS or (few := beyond_quadratic(fit, found, self.df)) is None:
             skew = skew_score(solution, fit.rows, fit.theta)
             return move if skew is None else move + solution.minimum.precision.step(skew, 0 * skew)
@@ -144,13 +126,6 @@ class Uncertainty:
             scores = np.random.default_rng(0).standard_normal(offsets.shape[1])
             offsets += hedged[0, :, None] + np.outer(hedged[1], scores)
         return offsets
-
-    @property
-    def _groups(self) -> list[Indices]:
-        """Each one's columns."""
-        return [
-            b.columns for b in self.fit.solution.scales.blocks if b.exchangeable and not b.yields
-        ]
 
     def _follow_residuals(self, curvature: Gram) -> None:
         """Take the covariance that was asked for or, under `auto`, that is needed."""
@@ -210,7 +185,7 @@ class Uncertainty:
             self.shared_noise = SharedNoise.of_clusters(scores, cluster, sandwich.dispersion)
             most, nested = len(scores.labels) - 1, scores.nested()
             factor = (most + 1) / most * ((fit.rows.count - 1) / spare if fit.rows.is_linear else 1)
-        elif fit.rows.family.has_scale and fit.rows.family.convex and not self._groups:
+        elif fit.rows.family.has_scale and fit.rows.family.convex and not fit.problem.priors.groups:
             self.noise_slopes = sandwich.noise_slopes(scores)
         along, tuned = factor * scores.along(shared), dense[fit.problem.priors.adaptive[dense]]
         variances, doubts = self.marginals[1, dense] ** 2, found.doubt
@@ -234,7 +209,7 @@ class Uncertainty:
         df[nested], hidden[nested] = most, 0
         self._stretch(sandwich.corrected(along, noises), df, hidden)
         counted = np.maximum(df, min(FEWEST_SHARED_DF, most))
-        for columns in self._groups:  # whose doubt is already in their widened priors
+        for columns in fit.problem.priors.groups:  # whose doubt is already in their widened priors
             counted[columns] = most
         self.df, self.noise_df = float(len(df) / np.sum(1 / counted)), spare
         self.traces = self.traces._replace(scores=scores, df=self.df)
@@ -262,117 +237,3 @@ class Uncertainty:
             self.sample = mean[:, None] + users.shared @ whitened
         self.marginals, self.covariance = np.array([mean, sd * growth, lower, upper]), users
         self.posterior = Posterior(old.mean, new, sample)
-
-
-class Diagnosis:
-    """Whether a fit's residuals refute the model's covariance."""
-
-    def __init__(self, draft: Draft, fit: Fit) -> None:
-        self.draft, self.spec, self.fit, family = draft, draft.spec, fit, fit.rows.family
-        # The family says that φ is 1, and has no shape to make up for that.
-        self.counts = not (family.has_scale or family.fits_shape)
-
-    def tunes_by_dispersion(self) -> bool:
-        """Whether to tune again at Pearson's φ, with which a stated scale must not move."""
-        priors = self.fit.problem.priors
-        tunes = priors.by_evidence and not (priors.states_scales or priors.has_tails)
-        return tunes and self.counts and self.is_heeded and self._overdispersed(LENIENT)
-
-    @property
-    def is_heeded(self) -> bool:
-        """Who asks for flat priors, or states the noise, expects the classical answer."""
-        if self.spec.covariance != "auto":
-            return self.spec.covariance != "model"
-        stated, priors = self.spec.stated, self.fit.problem.priors
-        plain = priors.flat | priors.in_block
-        flat = bool(stated.prior.simplest().flat or stated.priors) and plain.all()
-        return not (flat or self.spec.noise_sd)
-
-    @cached_property
-    def yes_or_no(self) -> bool:
-        target, extras = self.spec.target, self.draft.batch.inputs.extras
-        if self.fit.rows.family.link is not LOGIT or target.shares:
-            return False
-        return target.trials is None or bool((extras[target.trials] == 1).all())
-
-    @cached_property
-    def _binary(self) -> bool:
-        """A yes or a no has the variance that its mean gives it, at a weight that counts rows."""
-        draft = self.draft
-        if not (self.yes_or_no and self.spec.target.weights):
-            return self.yes_or_no
-        is_survey = draft.traces.scores or (self.is_heeded and self.ambiguity())
-        return not (is_survey or (draft.batch.weights % 1).any())
-
-    def ambiguity(self) -> tuple[Caveat, ...]:
-        """The first fit settles what whole weights on a yes or a no are."""
-        draft, name = self.draft, self.spec.target.weights
-        if not (name and self.yes_or_no and self.spec.covariance == "auto") or draft.earlier:
-            return ()
-        weights = draft.batch.inputs.extras[name]
-        if (weights % 1).any() or weights.max() == 1 or is_tally(batch_rows(self.fit)):
-            return ()
-        detail = (
-            f"The weights in {excerpt(name)} may count rows or be a survey's. The intervals take "
-            f"them as {'the latter' if self.is_heeded else 'counts'}. Give counts as `frequency`, "
-            'and a survey\'s with "covariance": "robust".'
-        )
-        return (caveat("ambiguous_weights", detail),)
-
-    @property
-    def _thin(self) -> bool:
-        """Whether levels follow their few rows, whose residuals then go with η."""
-        fit = self.fit
-        levels = fit.solution.minimum.freedom[fit.problem.priors.in_block].sum()
-        return bool(fit.integrated or (not fit.rows.is_linear and levels > THIN * fit.rows.count))
-
-    def _overdispersed(self, most: float) -> bool:
-        solution = self.fit.solution
-        stated = self.spec.noise_sd or (self.counts and not self._binary)
-        if not (stated and solution.residual_noise and solution.spare_rows >= 1):
-            return False
-        if self.counts and self.fit.rows.family.is_continuous:  # A φ of 1 is only their ceiling.
-            return self.is_heeded and solution.spare_rows >= FEWEST_SHARED_DF
-        # Small counts make Pearson's sum vary more, which only a lenient test needs to allow for.
-        total = self.fit.position.squares.quadratic.gram.first[0] if most > STRICT else np.inf
-        ratio = solution.residual_noise / (self.spec.noise_sd or 1) ** 2
-        return overdispersed(ratio, solution.spare_rows, total / self.fit.rows.count, most)
-
-    def findings(self, sandwich: Sandwich, serial: bool, settled: bool) -> tuple[Caveat, ...]:
-        found = None if settled else self._refutation(sandwich)
-        detail = (
-            f"Rows that are near in {excerpt(self.draft.clock)} share their noise, so the "
-            "intervals are too narrow. With the default prior and no `noise_sd` they allow for it."
-        )
-        return (*filter(None, [found]), *[caveat("autocorrelation", detail)] * serial)
-
-    def _refutation(self, sandwich: Sandwich) -> Caveat | None:
-        most, fit, own = LENIENT if self.is_heeded else STRICT, self.fit, batch_rows(self.fit)
-        if self._overdispersed(most):
-            advice = own.family.extra_variance_advice(self.draft.batch.outcomes)
-            advice += ' Or set "covariance": "scaled".' * (self.spec.covariance == "auto")
-            what, limit = ("counts", "this family") if self.counts else ("rows", "the stated noise")
-            return caveat(
-                "overdispersion",
-                f"The {what} vary {sandwich.dispersion / sandwich.noise:.3g} times as much as "
-                f"{limit} allows, so the intervals are too narrow. {advice}",
-            )
-        # Residuals of a fit that nearly passes through its rows say little of their spread.
-        few = is_crowded(fit.problem) or fit.solution.spare_rows < FEWEST_SPARE_ROWS
-        if few or self._binary or self.spec.covariance == "model":
-            return None
-        # Each update is another chance of a false alarm, and these chances must have a small sum.
-        most *= (own.count / fit.rows.count) ** 2
-        if not (ratio := unequal_spread(sandwich, own, fit.rows.count, most, self._thin)):
-            return None
-        return caveat(
-            "unequal_spread",
-            f"Along some column, rows vary {ratio:.3g} times as much as the table does, so some "
-            'intervals are too narrow and others too wide. Set "covariance": "robust".',
-        )
-
-
-def batch_rows(fit: Fit) -> TableRows:
-    own = fit.rows.parts[-1] if isinstance(fit.rows, Combined) else fit.rows
-    assert isinstance(own, TableRows)
-    return own
