@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 
 import priorfit
 from priorfit.core.linalg import levels
-from priorfit.core.solve import corners
+from priorfit.core.solve import corners, subsets
 from priorfit.design import layout
 from priorfit.limits import Limits
 from priorfit.model import report
@@ -224,6 +224,22 @@ def test_a_model_that_is_packed_in_several_frames_comes_back_whole():
     packed = pack_model(model)
     assert len(packed) > 2**20
     assert json.loads(dump_model(unpack_model(packed, Limits()))) == json.loads(dump_model(model))
+
+
+@pytest.mark.parametrize(
+    ("family", "right"),
+    [("gaussian", "C(g)"), ("gaussian", "x + z + C(g) + (1 | h)"), ("gamma", "x + z + C(g)")],
+)
+def test_batches_of_levels_find_the_subset_that_a_tableau_does(monkeypatch, family, right):
+    rng = np.random.default_rng(0)
+    g, h, (x, z) = np.arange(3000) % 200, rng.integers(70, size=3000), rng.normal(size=(2, 3000))
+    y = draw(rng, family, x / 2 + (g < 40) * rng.normal(size=200)[g])
+    data, prior = {"g": g, "h": h, "x": x, "z": z, "y": y}, {"type": "l0", "lambda": 5}
+    options = {"formula": f"y ~ {right}", "family": family, "prior": prior, "posterior": False}
+    swept = fit(data, **options)["metrics"]
+    monkeypatch.setattr(subsets, "MANY_LEVELS", 100)
+    monkeypatch.setattr(subsets, "Tableau", None)
+    assert fit(data, **options)["metrics"] == pytest.approx(swept, rel=1e-4)
 
 
 def test_a_subset_beside_many_levels_takes_memory_in_proportion():

@@ -12,7 +12,7 @@ from priorfit.core.arrays import NO_INDICES, ROOT_TINY, Floats, Indices, Mask
 from priorfit.core.failures import NoAnswer
 from priorfit.core.kernels.compiled import Lines, Places, Vector, kernel
 from priorfit.core.lazy import cached_property
-from priorfit.core.linalg.gram import DEPENDENT, picked
+from priorfit.core.linalg.gram import DEPENDENT, StoredGram, picked
 from priorfit.core.linalg.precision import factorize
 from priorfit.core.solve.newton import at_strengths_of, descend
 from priorfit.core.solve.problem import Problem
@@ -24,6 +24,7 @@ REFIT_NODES, REFIT_OPTIONS = 3_000, 20
 TIE, TRACE = 1e-13, 1e-11  # shares of the null deviance, and of a column's curvature
 # A member of a larger variance cannot be swept out again without losing too many digits.
 SOUND_VARIANCE, LEAST_PIVOT = 1e3, 100 * DEPENDENT
+MANY_LEVELS = 1_500
 BATCH = 48  # sweeps that are applied together
 FEW = 32  # entrants that get their lines together, and members whose swaps are tried first
 
@@ -48,6 +49,8 @@ class Rules(NamedTuple):
 
 def best_subset(problem: Problem, fit: Fit, quick: bool) -> tuple[Mask, bool]:
     """The coefficients to drop at this fit's strengths, and whether that is proved best."""
+    if among_many_levels(problem):
+        return _by_batches(fit), False
     dropped, penalty, choice = problem.priors.l0 > 0, fit.solution.penalty, Choice(fit)
     if not len(choice.options):
         return dropped, True
@@ -55,6 +58,57 @@ def best_subset(problem: Problem, fit: Fit, quick: bool) -> tuple[Mask, bool]:
     members, proved = choice.by_sweeping(quick) if squares else choice.by_refitting(quick)
     dropped[choice.options[members]] = False
     return dropped, proved
+
+
+def among_many_levels(problem: Problem) -> bool:
+    """Whether so many levels of one term may be taken that a tableau, cubic in them, is slow."""
+    optional, levels = problem.priors.l0 > 0, _separate_levels(problem)
+    many = np.count_nonzero(optional & levels) > MANY_LEVELS
+    unlimited = many and np.isinf(problem.priors.max_nonzero[optional]).all()
+    return bool(unlimited and np.count_nonzero(optional & ~levels) <= FEW)
+
+
+def _separate_levels(problem: Problem) -> Mask:
+    count = gram.tail[..., 0].size if isinstance(gram := problem.opening.gram, StoredGram) else 0
+    return np.arange(problem.size) >= problem.size - count
+
+
+def _by_batches(fit: Fit) -> Mask:
+    """The options to drop. Levels hardly compete, so all changes that pay alone are tried at once.
+
+    A batch that does not pay is halved, as in splicing (Zhu et al. 2020).
+    """
+    problem, prices, optional = fit.problem, fit.solution.penalty.l0, fit.problem.priors.l0 > 0
+    options, tie = optional & ~problem.held, TIE * problem.null.value
+    others = np.flatnonzero(options & ~_separate_levels(problem))
+    minimum, objective = fit.solution.minimum, fit.solution.objective
+    while True:
+        taken, squares = options & minimum.penalty.movable, minimum.squares
+        pivots, shared = squares.diagonal.copy(), squares.crossed(others, np.arange(len(taken)))
+        pivots[others] -= np.vecdot(shared, minimum.precision.solve(shared.T).T)
+        pivots = np.maximum(pivots, LEAST_PIVOT * squares.diagonal)
+        gains = squares.slope(minimum.point) ** 2 / pivots - prices
+        gains = np.where(taken, prices - minimum.point**2 / minimum.variances, gains)
+        batch = np.flatnonzero(options & (gains > tie))
+        batch = batch[np.argsort(-gains[batch])]
+        while len(batch):
+            members = taken ^ np.isin(np.arange(len(taken)), batch)
+            with suppress(NoAnswer):
+                trial = _refit(fit, options, members).solution
+                if (found := trial.objective + prices @ members) < objective - tie:
+                    minimum, objective = trial.minimum, found
+                    break
+            batch = batch[: len(batch) // 2]
+        else:
+            return np.asarray(optional & ~taken)
+
+
+def _refit(fit: Fit, options: Mask, members: Mask) -> Fit:
+    """The exact fit of a subset, at fixed strengths. A trace of ridge keeps it finite."""
+    penalty = fit.solution.penalty.unbounded(options).pinned(options & ~members)
+    ridge = np.where(options, TRACE * fit.position.squares.diagonal, penalty.ridge)
+    solve = at_strengths_of(fit.solution, replace(penalty, ridge=ridge, l0=0 * penalty.l0))
+    return descend(fit.problem, solve, fit.position, None, Goal())
 
 
 class Choice:
@@ -140,13 +194,9 @@ class Choice:
         return members, False
 
     def _refit(self, members: Indices) -> Fit:
-        """The exact fit of a subset, at fixed strengths. A trace of ridge keeps it finite."""
-        fit, (optional, held) = self.fit, np.zeros((2, len(self.fit.point)), bool)
-        optional[self.options] = held[np.delete(self.options, members)] = True
-        penalty = fit.solution.penalty.unbounded(optional).pinned(held)
-        ridge = np.where(optional, TRACE * fit.position.squares.diagonal, penalty.ridge)
-        solve = at_strengths_of(fit.solution, replace(penalty, ridge=ridge, l0=0 * penalty.l0))
-        return descend(fit.problem, solve, fit.position, None, Goal())
+        options, taken = np.zeros((2, len(self.fit.point)), bool)
+        options[self.options] = taken[self.options[members]] = True
+        return _refit(self.fit, options, taken)
 
     def _refitted(self, members: Indices) -> Relaxed:
         solution, columns = self._refit(members).solution, self.options[members]

@@ -15,7 +15,7 @@ from priorfit.core.solve.corners import Conditions, WorkingSet, projected_newton
 from priorfit.core.solve.newton import descend
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Goal, Position, Solution
-from priorfit.core.solve.subsets import Choice, Tableau
+from priorfit.core.solve.subsets import Choice, Tableau, among_many_levels
 from priorfit.core.tuning.estimate import estimate
 
 PATH_LEEWAY = 1e-2
@@ -36,7 +36,7 @@ def path(problem: Problem, grid: Floats, leeway: float) -> Iterator[Floats]:
             return (theta for part in parts for theta in RidgePath(problem, part).thetas)
         if not (priors.has_l0 or priors.ridge[priors.searched].any()):
             return _lasso_path(problem, goals)
-    if priors.searching and priors.l0[priors.searched].all():
+    if priors.searching and priors.l0[priors.searched].all() and not among_many_levels(problem):
         return _subset_path(problem, goals)
     return _plain_path(problem, goals)
 
