@@ -191,10 +191,8 @@ def exported_column(series: Any) -> Column | None:
     """The column for NumPy's strings and times, or a series that speaks Arrow, but not for mixed objects."""
     dtype = str(getattr(series, "dtype", ""))
     with suppress(pa.ArrowException, ValueError):
-        if isinstance(series, np.ndarray):
-            if series.dtype.kind == "U":
-                return ArrowText(_fixed_width_strings(series))
-            series = pa.array(series)
+        if isinstance(series, np.ndarray) and series.dtype.kind == "U":
+            return ArrowText(_fixed_width_strings(series))
         if dtype == "category":
             # pandas takes longer to export its codes than a fit takes to use them.
             codes, entries = series.array.codes, _native(pa.array(series.array.categories)).chunk(0)

@@ -188,7 +188,7 @@ def column(values: Any) -> Column:
     if speaks_arrow or (kind in "UM" and len(values)):
         from priorfit.tables.arrow_columns import exported_column
 
-        if exported := exported_column(values):
+        if exported := exported_column(values if speaks_arrow else np.asarray(values)):
             return exported
     return packed(values.tolist() if kind == "O" else list(values))
 

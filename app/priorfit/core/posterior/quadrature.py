@@ -68,13 +68,13 @@ class Nodes(NamedTuple):
         mean = replace(mean, value=float(np.vdot(shares, deviances)))
         return (POWERS.T[1:] @ shares)[:, :-1], Averages(mean, scores)
 
-    def _placed(self, piece: Observations) -> "_Placed":
+    def _placed(self, piece: Observations) -> "_AtNodes":
         places = np.full(len(self.theta) + 1, len(self.columns))
         places[self.columns] = np.arange(len(self.columns))
         lines = piece.target, piece.anchor, piece.predictor(self.theta), piece.weights
         codes, values = piece.matrix.codes, piece.matrix.values
         codes = codes if values is None else np.where(values, codes, -1)  # A flag skips some rows.
-        return _Placed(self, lines, places[codes].min(axis=0))
+        return _AtNodes(self, lines, places[codes].min(axis=0))
 
     def _deviances(self, piece: Observations) -> Floats:
         return self._placed(piece).deviances()
@@ -130,7 +130,7 @@ class Nodes(NamedTuple):
         weights = np.broadcast_to(own / 2 / (information + TINY), eta.shape)
         unmatched = old.slope[columns] - (weights * first).sum(axis=0)
         lines = target.ravel(), anchor.ravel(), np.ravel(eta + shifts), weights.ravel()
-        pairs = _Placed(self, lines, np.tile(np.arange(len(columns)), 2))
+        pairs = _AtNodes(self, lines, np.tile(np.arange(len(columns)), 2))
 
         def averages(shares: Floats) -> Averages:
             gains = pairs.means(shares)[0].reshape(2, -1) - first + information * shifts
@@ -151,7 +151,7 @@ class Nodes(NamedTuple):
         return deviances, averages
 
 
-class _Placed(NamedTuple):
+class _AtNodes(NamedTuple):
     """Some rows' targets, anchors, η and weights, and each one's level."""
 
     nodes: Nodes
@@ -190,7 +190,7 @@ def _add_at_nodes(
     work: Out[Lines],
     sums: Out[Lines],
 ) -> None:
-    """As `_Placed.means` or, without `shares`, as `_Placed.deviances`."""
+    """As `_AtNodes.means` or, without `shares`, as `_AtNodes.deviances`."""
     for start in range(0, len(rows[0]), BLOCK):
         levels, eta, weights = by_level[0][start : start + BLOCK], rows[2][start:], rows[3][start:]
         sds, pulls, count = work[passes.ONES], work[passes.PULL], len(levels)
