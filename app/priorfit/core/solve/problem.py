@@ -15,6 +15,7 @@ from priorfit.core.arrays import Floats, Indices, Mask
 from priorfit.core.failures import Unidentified
 from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.links import IDENTITY
+from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Rows
 from priorfit.core.linalg.basis import Basis, square_of
 from priorfit.core.linalg.gram import DEPENDENT, StoredGram, picked
@@ -111,8 +112,8 @@ class Problem:
         rows, pooled = self.rows, self.priors.blocks and not self.rows.is_linear
         if not pooled or (share := rows.family.informative_share(self.constant)) == 1:
             return 1.0
-        counts = rows.total(lambda p: np.array([p.copies @ (p.target * p.weights > 0), p.count]))
-        return max(share, float(counts[0] / (counts[1] + PSEUDO_ZEROS)) ** 2)
+        above, seen = rows.ask("zeros", None, _above_zero)
+        return max(share, float(above / (seen + PSEUDO_ZEROS)) ** 2)
 
     @property
     def _null_is_free(self) -> bool:
@@ -194,6 +195,11 @@ class Problem:
     @cached_property
     def start(self) -> Floats:
         return self.coordinates.basis.invert(self.opening.point)
+
+
+def _above_zero(rows: Observations) -> Floats:
+    """How many of the rows that count are, and of how many."""
+    return np.array([rows.copies @ (rows.target * rows.weights > 0), rows.count])
 
 
 def _choose_coordinates(moments: Gram, structure: Structure, priors: Priors) -> Coordinates:
