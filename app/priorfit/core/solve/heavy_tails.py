@@ -14,6 +14,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from priorfit.core.arrays import NO_INDICES, TINY, Floats
 from priorfit.core.failures import NotConverged
 from priorfit.core.kernels.active_set import descend_coordinates
+from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.linalg.row_gram import RowGram
 from priorfit.core.priors.penalty import Penalty
@@ -75,7 +76,7 @@ def minimize(
     norms, whole = np.sqrt(squares.diagonal), squares.under(penalty.joint)
     root = _root_and_diagonal(whole)
     for attempt in range(MOST_ROUNDS):
-        if root is not None or len(point) <= MOST_SWEPT:
+        if root is not None or _suits_sweeps(squares, penalty):
             settled = _sweep(whole, penalty, point := penalty.clip(point), tolerance, root)
             if settled and tolerance >= ROUGH and len(point) > MANY_COLUMNS:
                 kind = _Unfactored if root is None else Minimum
@@ -94,6 +95,14 @@ def minimize(
         gained = _objective(leap, penalty) <= _objective(second, penalty) * (1 + 1e-14)
         point = leap.point if gained else second.point
     raise NotConverged(np.flatnonzero(unsettled))
+
+
+def _suits_sweeps(squares: LeastSquares, penalty: Penalty) -> bool:
+    """Not if most columns are levels or curves, which a factor takes one by one."""
+    gram, size = squares.alone.gram, len(penalty.loc)
+    head = gram.panel.shape[1] if isinstance(gram, StoredGram) else size
+    tailed = int(np.count_nonzero(penalty.tail_weight[:head]))
+    return size <= min(max(2 * tailed, MANY_COLUMNS), MOST_SWEPT)
 
 
 def _sweep(
