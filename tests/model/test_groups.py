@@ -227,3 +227,17 @@ def test_a_negative_binomial_has_the_dispersion_of_lme4(term, groups, rows, leve
     y = draw(rng, "negative_binomial", level + (0.5 + sds[1] * slopes) * x + sds[0] * heights)
     reply = fit({"x": x, "g": g, "y": y}, formula=f"y ~ x + {term}", family="negative_binomial")
     assert reply["dispersion"] == pytest.approx(glmer_nb, rel=0.05)
+
+
+@pytest.mark.parametrize("origin", [0, 10])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_faint_slope_does_not_widen_the_groups_heights(seed, origin):
+    rng, g = np.random.default_rng(seed), np.arange(1500) % 300
+    x = rng.normal(size=1500)
+    data = {"x": x + origin, "g": g, "y": 0.5 * x + rng.normal(size=300)[g] + rng.normal(size=1500)}
+
+    def width(term):
+        found = priorfit.fit(data, formula=f"y ~ x + {term}").predict({"x": origin, "g": -1})
+        return found["mean_upper"] - found["mean_lower"]
+
+    assert_allclose(width("(x | g)"), width("(1 | g)"), rtol=0.02)

@@ -57,9 +57,9 @@ class Block:
         return np.full(self.width, self.variance)
 
     @property
-    def covariance(self) -> Floats:
-        """Of one level's coefficients."""
-        return np.diag(self.variances)
+    def root(self) -> Floats:
+        """Of the covariance of one level's coefficients, with a column for each of its axes."""
+        return np.diag(np.sqrt(self.variances))
 
     @property
     def precision(self) -> Floats:
@@ -158,15 +158,14 @@ class CorrelatedLevels(Levels):
         return vectors * sds, (vectors / sds).T @ self._whitener
 
     @cached_property
-    def covariance(self) -> Floats:
+    def root(self) -> Floats:
         if self.scale:
-            return np.eye(self.width) * self.scale**2
-        root: Floats = lapack.dtrtri(self._whitener)[0] @ self._axes[0]
-        return root @ root.T
+            return np.eye(self.width) * self.scale
+        return np.asarray(lapack.dtrtri(self._whitener)[0] @ self._axes[0])
 
     @property
     def variances(self) -> Floats:
-        return self.covariance.diagonal()
+        return np.asarray(np.vecdot(self.root, self.root))
 
     @property
     def precision(self) -> Floats:

@@ -154,10 +154,15 @@ def softened(found: Solution, factors: Floats | None = None) -> Penalty:
         ridge[sites.columns] = sites.precision
     if factors is not None and factors.max() > 1:
         ridge /= factors
-        joint = tuple(LevelSquares(at, square / factors[at[0, 0]]) for at, square in joint)
+        joint = tuple(_widened(own, found.scales.block_of(own.span).root, factors) for own in joint)
     moved = point - penalty.ridge / ridge * (point - penalty.loc)
     loc = np.where(ridge == penalty.ridge, penalty.loc, moved)
     return replace(penalty, ridge=ridge, loc=loc, joint=joint)
+
+
+def _widened(own: LevelSquares, root: Floats, factors: Floats) -> LevelSquares:
+    """Along each axis of the prior's root."""
+    return own._replace(square=own.square @ (root / factors[own.columns[0]]) @ np.linalg.inv(root))
 
 
 def hedge(

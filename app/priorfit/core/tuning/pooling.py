@@ -104,18 +104,21 @@ def _linear(found: Solution) -> Minimum:
     return Minimum(squares, minimum.penalty, minimum.point)
 
 
-def information(found: Solution, block: Block) -> tuple[Floats, Floats]:
-    """For each of a level's effects, its scale's degrees of freedom and its reliability.
+def information(found: Solution, block: Block, effects: Floats) -> tuple[Floats, Floats]:
+    """The degrees of freedom and reliability of the scales of some sums of a level's coefficients.
 
     They are Satterthwaite's (1946). Reliability is τ² over τ² plus a level's sampling variance.
     """
-    minimum, factors, traces = found.minimum, found.scales.factors, []
-    for columns, variance in zip(block.columns.T, block.variances, strict=True):
-        precisions = (found.noise or 1.0) / variance / (1 if factors is None else factors[columns])
-        learnt = 1 - precisions * minimum.variances[columns]
-        overlaps = learnt
+    minimum, factors, columns, traces = found.minimum, found.scales.factors, block.columns, []
+    noises = (found.noise or 1.0) / (1 if factors is None else factors[columns[:, 0]])
+    squares = minimum.level_covariances(columns).reshape(len(columns), -1)
+    for effect in effects / np.linalg.norm(effects @ block.root, axis=1, keepdims=True):
+        overlaps = learnt = 1 - noises * (squares @ np.outer(effect, effect).ravel())
         if len(columns) <= FEW_LEVELS:
-            overlaps = np.eye(len(columns)) - precisions * minimum.covariance_with(columns)[columns]
+            sums = np.zeros((found.problem.size, len(columns)))
+            sums[columns, np.arange(len(columns))[:, None]] = effect
+            covariances = effect @ minimum.precision.solve(sums)[columns]
+            overlaps = np.eye(len(columns)) - noises * covariances
         traces.append([learnt.sum(), np.vdot(overlaps, overlaps.T)])
     first, second = np.maximum(np.transpose(traces), LEAST_TRACE)
     df = np.maximum(block.efficiency * first**2 / second, 1)
@@ -123,15 +126,18 @@ def information(found: Solution, block: Block) -> tuple[Floats, Floats]:
 
 
 def doubt(found: Solution, df: float) -> Floats:
-    """Factors on the levels' variances that give the classical t intervals for few groups."""
+    """Factors on the levels' variances that give the classical t intervals for few groups.
+
+    A group with slopes has one for each axis of its `root`, so a faint slope widens nothing else.
+    """
     factors = np.ones(found.problem.size)
     for block in found.scales.blocks:
         if block.exchangeable and not block.scale:
-            own, reliability = information(found, block)
+            own, reliability = information(found, block, np.linalg.inv(block.root))
             ratio = special.stdtrit(own, TAIL) / special.stdtrit(max(df, 1), TAIL)
             widening = ratio**2 * (own - OFF_ZERO) / own
             # Faint levels leave τ² fewer degrees of freedom still, and its likelihood a short tail.
             faint = np.sqrt(1 + 2 * T_WIDENING * (1 / reliability - 1) ** 2 / own) - 1
-            if (excess := np.mean(np.maximum((widening - 1) / reliability, faint))) > UNNOTICED:
-                factors[block.columns] += excess
+            excess = np.maximum((widening - 1) / reliability, faint)
+            factors[block.columns] += excess * (excess > UNNOTICED)
     return factors

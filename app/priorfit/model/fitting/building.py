@@ -157,13 +157,12 @@ def _differences(
 
 def _group(found: Solution, block: Block, term: Group, level: float) -> dict[str, Any]:
     """A scale's interval is χ² for τ² plus a level's sampling variance, as in a one-way ANOVA."""
-    effects, covariance = term.effects, term.to_user @ block.covariance @ term.to_user.T
+    effects, root = term.effects, term.to_user @ block.root
+    covariance = root @ root.T
     sds = np.sqrt(covariance.diagonal())
     ends = np.array([sds, sds])
     if not block.scale:
-        # An effect is known as well as the fitted one that makes up most of it.
-        leading = (term.to_user**2 * block.variances).argmax(axis=1)
-        df, reliability = np.array(information(found, block))[:, leading]
+        df, reliability = information(found, block, term.to_user)
         quantiles = special.chdtri(df, np.array([[1 - level], [1 + level]]) / 2)
         ends = ends * np.sqrt(np.maximum(((df - OFF_ZERO) / quantiles - 1) / reliability + 1, 0))
     rows = np.array([sds, np.minimum(ends[0], sds), np.maximum(ends[1], sds)]).T.tolist()
@@ -185,10 +184,10 @@ def _new_levels(draft: Draft, found: Solution, widening: Floats | None) -> list[
     priors = Priors(forms, statements, np.arange(len(statements)) + 1)
     variances, roots = found.scales.of_pools(len(statements) + 1)[1:], {}
     for block in filter(lambda block: block.exchangeable, found.scales.blocks):
-        factor = 1 if widening is None else widening[block.columns[0, 0]]
-        variances[block.pool - 1] *= factor
+        factors = np.ones(1) if widening is None else widening[block.columns[0]]
+        variances[block.pool - 1] *= factors[0]
         if block.width > 1:
-            roots[block.pool - 1] = np.linalg.cholesky(factor * block.covariance)
+            roots[block.pool - 1] = block.root * np.sqrt(factors)
     strengths = priors.strengths(noise, variances, draft.spec.searched)
     penalty = priors.penalty(strengths, _typical_units(layout, found, priors), noise)
     peaks, low, high = np.tile(penalty.clip(penalty.loc), (3, 1))
