@@ -34,8 +34,8 @@ FASTEST_FALL = 0.25  # of φ, in one Newton step
 LONGEST_STEP = 1.0  # of the logarithm of a variance, likewise
 INNER_SHARE = 1e-3  # of the last move of the scales: how closely the next minimum is found
 OVERSHOOT = 5  # a minimum that moves a predictor this far says nothing of the scales
+MANY_CURVES = 40  # So many scales are those of a smooth by level.
 HASTY_ROUNDS = 4  # of tuning at each strength of a path
-DAMPING = 0.1  # Levenberg's, of a tuning that has a `Goal.reach`
 TIE_BREAKER = 1e-11  # a share of each column's curvature
 
 
@@ -147,7 +147,7 @@ class _Search:
 
     def tune(self, tolerance: float, once: bool = False) -> Solution:
         """The solution where the unknowns stand still, or after one step."""
-        blocks, found = self._tuned_blocks, list[Solution]()
+        blocks, found, reach = self._tuned_blocks, list[Solution](), self.goal.reach
         if not (blocks or (self.seeks_noise and (self.follows_noise or not self.scales.noise))):
             return self.standing(self.solve(tolerance))
         last_move, finest = 1.0, (ROUGH if self.goal.quick else FINE) / 10
@@ -156,17 +156,15 @@ class _Search:
             nonlocal last_move
             self._move(float(np.exp(logs[0])), logs[1:])
             found[:] = [self.solve(max(INNER_SHARE * last_move, finest))]
-            better = self._improved(*found)
-            if (reach := self.goal.reach) < np.inf:
-                better = start + np.clip((better - start) / (1 + DAMPING), -reach, reach)
+            better = np.clip(self._improved(*found), start - reach, start + reach)
             last_move = min(np.abs(better - logs).max(), 1.0)
             return better
 
         start = np.concatenate([[np.log(self.noise)], *(block.logs for block in blocks)])
         if not once:
             rounds = HASTY_ROUNDS * (self._hasty and bool(blocks))
-            at_jump = fixed_point(improve, start, tolerance, rounds) and not rounds
-            found[0].at_jump = at_jump
+            moving = fixed_point(improve, start, tolerance, rounds, len(start) > MANY_CURVES)
+            found[0].at_jump = moving and not rounds
             return found[0]
         move = improve(start) - start
         if (size := np.abs(move).max()) > tolerance and not self._overshoots(found[0]):
@@ -258,7 +256,7 @@ class _Search:
         return np.concatenate(steps)
 
     def _better_noise(self, found: Solution) -> float:
-        if not self.seeks_noise or self.goal.reach < np.inf:
+        if not self.seeks_noise or self.goal.reach < np.inf:  # A stand-in's φ is given.
             return self.noise
         least, rows = self.problem.least_noise, self.problem.rows
         if not rows.is_linear:  # far from where it was made, a quadratic can promise a perfect fit

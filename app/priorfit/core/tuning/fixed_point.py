@@ -12,15 +12,18 @@ ACCELERATED_ROUNDS, MEMORY = 30, 5
 COLLINEAR, LARGEST_JUMP = 1e-8, 0.05  # of the last moves; and in the unknowns, which are logs
 CLOSING_ROUNDS, ONWARD, BACK = 100, 1.2, 0.4  # factors on a stride, as it goes on or turns back
 PAST_THE_JUMP = 1e-6
-MANY_UNKNOWNS, SECANT_SLOPES = 40, (0.05, 2)  # So many are those of curves, which hardly interact.
+SECANT_SLOPES = 0.05, 2
 
 Improver = Callable[[Floats], Floats]
 
 
-def fixed_point(improve: Improver, at: Floats, tolerance: float, rounds: int = 0) -> bool:
+def fixed_point(
+    improve: Improver, at: Floats, tolerance: float, rounds: int = 0, apart: bool = False
+) -> bool:
     """Call `improve` until it returns its argument, by Anderson's method (1965), or jumps there.
 
     Returns whether it did not stand still. With a number of `rounds`, it then goes no further.
+    Unknowns that are `apart` hardly interact.
     """
     results: list[Floats] = []
     moves: list[Floats] = []
@@ -29,7 +32,7 @@ def fixed_point(improve: Improver, at: Floats, tolerance: float, rounds: int = 0
         move = result - at
         if np.abs(move).max() < tolerance:
             return False
-        if len(at) > MANY_UNKNOWNS and len(moves) == 1 and np.abs(move).sum() < np.abs(moves).sum():
+        if apart and len(moves) == 1 and np.abs(move).sum() < np.abs(moves).sum():
             # Each goes by its own secant, as a few past moves cannot tell so many rates apart.
             slopes = (moves[-1] - move) / (at - results[-1] + moves[-1])
             leap = move / np.clip(np.nan_to_num(slopes, nan=1), *SECANT_SLOPES) - move
