@@ -163,3 +163,27 @@ def test_the_inner_of_two_nested_terms_is_integrated():
     data = {"g": g, "h": h, "y": 1 * (eta + rng.logistic(size=2400) > 0)}
     inner = fit(data, formula="y ~ (1 | g/h)", family="binomial")["terms"]["(1 | g:h)"]
     assert inner["sd"]["intercept"]["estimate"] == pytest.approx(1.5, rel=0.1)
+
+
+@pytest.mark.parametrize("family", ["binomial", "gamma"])
+def test_small_updates_of_a_large_model_stay_with_the_refit(service, family):
+    rng = np.random.default_rng(0)
+    g, x = rng.integers(22_000, size=66_000), rng.normal(size=66_000)
+    eta = 0.5 * x - 1 + rng.normal(size=22_000)[g]
+    y = (
+        rng.gamma(1, np.exp(eta))
+        if family == "gamma"
+        else 1 * (eta + rng.logistic(size=len(g)) > 0)
+    )
+    data, asked = {"x": x, "g": g, "y": y}, {"formula": FORMULA, "family": family}
+    with priorfit.Client(service.url) as client:
+        model = client.fit(rows_of(data, slice(65_400)), **asked)
+        for start in 65_400, 65_700:
+            model.update(rows_of(data, slice(start, start + 300)))
+        ours, scale = model.coefficients(), scale_of(model.to_dict())
+    theirs = (refit := priorfit.fit(data, **asked)).coefficients()
+    gaps = abs(np.subtract(ours["mean"], theirs["mean"])) / theirs["sd"]
+    assert np.quantile(gaps, 0.95) < 0.03
+    assert gaps.max() < 0.4
+    assert_allclose(np.array(ours["sd"])[:2], theirs["sd"][:2], rtol=0.02)
+    assert scale == pytest.approx(scale_of(refit.to_dict()), rel=0.003)

@@ -18,6 +18,7 @@ from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.posterior.dependence import Periods, SharedNoise
 from priorfit.core.posterior.sandwich import Scores
 from priorfit.core.posterior.smearing import LOG_NORMAL, Smearing
+from priorfit.core.solve.problem import StandIn
 from priorfit.design.centring import Design
 from priorfit.model.recentring import Recentring, recentring
 from priorfit.model.report import Report, describe
@@ -98,6 +99,7 @@ class Traces(NamedTuple):
     periods: Periods | None = None
     moments: Floats | None = None  # for smearing
     df: float | None = None  # of the sandwich
+    stand_in: StandIn | None = None
 
     def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs, fade: float) -> "Traces":
         return Traces(
@@ -105,6 +107,7 @@ class Traces(NamedTuple):
             self.periods and self.periods.carried(change, shift, runs, fade),
             None if self.moments is None else self.moments * fade,
             self.df and self.df * fade,
+            self.stand_in and self.stand_in.carried(change, shift, runs, fade),
         )
 
 

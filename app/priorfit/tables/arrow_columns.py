@@ -188,7 +188,7 @@ def arrow_column(cells: pa.ChunkedArray, categorical: bool = True) -> Column:
 
 
 def exported_column(series: Any) -> Column | None:
-    """The column for NumPy's strings and times, or a series that speaks Arrow, but not for mixed objects."""
+    """For NumPy's strings and times, or a series that speaks Arrow, but not for mixed objects."""
     dtype = str(getattr(series, "dtype", ""))
     with suppress(pa.ArrowException, ValueError):
         if isinstance(series, np.ndarray) and series.dtype.kind == "U":

@@ -208,14 +208,8 @@ class Summary(Rows):
         return self.plus(Summary(self.family, rows.count, *quadratics, moments, scores), -1)
 
     def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs) -> "Summary":
-        """For new columns, which on these rows are the old ones times `change`, then shifted."""
-        point = change.T @ self.quadratic.point / np.maximum(change.sum(axis=0), TINY)
-        old = self.quadratic.moved(change @ point)
-        gram = old.gram.stored().carried(change, runs).through(shift)
-        point, slope = shift.invert(point), shift.adjoint(change.T @ old.slope)
         plain = self.plain and self.plain.carried(change, runs).through(shift)
-        quadratic = Quadratic(point, old.value, slope, gram, old.pearson)
-        return replace(self, quadratic=quadratic, plain=plain)
+        return replace(self, quadratic=self.quadratic.carried(change, shift, runs), plain=plain)
 
     def stiffened(self) -> "Summary":
         """With a trace of information that holds every coefficient near where it is."""

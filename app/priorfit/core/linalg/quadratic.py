@@ -4,11 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from priorfit.core.arrays import Floats, Indices
+from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.basis import Basis
-from priorfit.core.linalg.gram import LevelSquares, StoredGram
+from priorfit.core.linalg.gram import LevelSquares, Runs, StoredGram
 from priorfit.core.linalg.row_gram import Gram
 
 # A value that is this small a share of its terms has lost six digits to cancellation.
@@ -77,8 +78,19 @@ class Quadratic:
         value, pearson = weight * self.value, weight * self.pearson
         return Quadratic(self.point, value, weight * self.slope, gram, pearson)
 
+    def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs) -> "Quadratic":
+        """For new columns, which on its rows are the old ones times `change`, then shifted."""
+        old = self.moved(change @ (point := in_new_columns(self.point, change)))
+        gram = old.gram.stored().carried(change, runs).through(shift)
+        slope = shift.adjoint(change.T @ old.slope)
+        return Quadratic(shift.invert(point), old.value, slope, gram, old.pearson)
+
     def stored(self) -> "Quadratic":
         return replace(self, gram=self.gram.stored())
+
+
+def in_new_columns(theta: Floats, change: sparse.csr_array) -> Floats:
+    return np.asarray(change.T @ theta / np.maximum(change.sum(axis=0), TINY))
 
 
 class LeastSquares:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 
 from priorfit.core.arrays import Floats, Indices, Mask
@@ -18,9 +19,9 @@ from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Rows
 from priorfit.core.linalg.basis import Basis, square_of
-from priorfit.core.linalg.gram import DEPENDENT, StoredGram, picked
+from priorfit.core.linalg.gram import DEPENDENT, Runs, StoredGram, picked
 from priorfit.core.linalg.precision import check_identified, factorize
-from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
+from priorfit.core.linalg.quadratic import LeastSquares, Quadratic, in_new_columns
 from priorfit.core.linalg.row_gram import Gram, RowGram
 from priorfit.core.priors.penalty import Priors
 
@@ -30,6 +31,7 @@ LEAST_NOISE = 1e-20
 LEAST_NOISE_WITH_JOINT_PRIORS = 1e-11
 # Columns whose squared means are below this share of their variances gain nothing by centring.
 NEARLY_CENTRED = 0.1
+COSTLY_TO_TUNE = 20_000  # coefficients; an update tunes a smaller model afresh, as a refit would
 MISLEADING = 2  # a start's Pearson statistic, over that of the intercept alone
 PSEUDO_ZEROS = 5  # rows, as a small batch says little of the share of zeros
 
@@ -54,11 +56,28 @@ class Coordinates:
     orthogonal: Mask  # v is an orthogonal polynomial's coefficient, and not w
 
 
+class StandIn(NamedTuple):
+    """What quadrature made of the rows, where a pool's levels are thin."""
+
+    quadratic: Quadratic  # under the priors, its minimum is the posterior's mean
+    drift: Floats  # how θ moves with one sd of the doubt in the levels' scale
+    rows: float  # those that were integrated, and not added since
+    noise: float
+    pool: int
+    efficiency: float  # as in `Block`
+
+    def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs, fade: float) -> "StandIn":
+        quadratic = self.quadratic.carried(change, shift, runs).scaled(fade)
+        drift = shift.invert(in_new_columns(self.drift, change))
+        return self._replace(quadratic=quadratic, drift=drift, rows=fade * self.rows)
+
+
 class EarlierScales(NamedTuple):
     """Where tuning starts, if a fit of nearly the same rows is known."""
 
     noise: float
     covariances: dict[int, Floats]  # of a level's coefficients, by pool
+    stand_in: StandIn | None = None
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
 from priorfit.core.priors.penalty import Penalty
 from priorfit.core.priors.scales import Scales
 from priorfit.core.solve.convex import Minimum
-from priorfit.core.solve.problem import Problem
+from priorfit.core.solve.problem import Problem, StandIn
 
 # Outside least squares, a perfect fit still leaves this much deviance for each unit of weight.
 DEVIANCE_ROUNDING = 1e-13
@@ -111,10 +111,8 @@ class Fit:
     solution: Solution
     position: Position  # the last expansion, from which a nearby fit can start
     optimal: bool | None = None  # whether the subset, if there is one, is proved best
-    # Where levels are thin: the minimum that is the posterior's mean, and how its point moves with
-    # one sd of the doubt in their scale.
-    integrated: Solution | None = None
-    drift: Floats | None = None
+    integrated: Solution | None = None  # where levels are thin: the minimum of the `stand_in`
+    stand_in: StandIn | None = None
 
     @property
     def problem(self) -> Problem:

@@ -18,7 +18,7 @@ from priorfit.core.solve.starts import first_position, position_at
 from priorfit.core.solve.subsets import best_subset
 from priorfit.core.tuning.evidence import settle
 from priorfit.core.tuning.fixed_point import fixed_point
-from priorfit.core.tuning.thin_levels import Integration, ThinLevels, watched
+from priorfit.core.tuning.thin_levels import Integration, ThinLevels, resumed, watched
 
 # The share by which a family's shape may still move: in the end, and along a path.
 SHAPE_TOLERANCE, QUICK_SHAPE_TOLERANCE = 1e-7, 3e-3
@@ -82,6 +82,8 @@ def _scaled_objective(fit: Fit) -> float:
 
 def _fit_from(problem: Problem, goal: Goal, at: Position, last: Solution | None = None) -> Fit:
     """Alternate between the coefficients and the family's shape, if it has one."""
+    if updated := resumed(problem, goal, at):
+        return updated
     solve: Solver = partial(settle, problem, goal)
     try:
         fit = descend(problem, solve if goal.quick else watched(solve), at, last, goal)

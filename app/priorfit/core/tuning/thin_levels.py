@@ -16,13 +16,13 @@ from priorfit.core.failures import NotConverged
 from priorfit.core.likelihood.families.measurements import Gaussian
 from priorfit.core.likelihood.links import IDENTITY, LOGIT
 from priorfit.core.likelihood.observations import Observations
-from priorfit.core.likelihood.rows import Summary
+from priorfit.core.likelihood.rows import Combined, Summary
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
 from priorfit.core.posterior.few_events import FEW_LEVELS, skew_score
 from priorfit.core.posterior.quadrature import NEGLIGIBLE, SHAPE_STEP, Nodes
 from priorfit.core.priors.blocks import OFF_ZERO, WIDEST, Block, scored
 from priorfit.core.solve.newton import Solver, at_strengths_of, descend
-from priorfit.core.solve.problem import Problem
+from priorfit.core.solve.problem import Problem, StandIn
 from priorfit.core.solve.solution import Fit, Goal, Position, Solution
 from priorfit.core.tuning.evidence import ENOUGH, LONGEST_STEP, settle
 from priorfit.core.tuning.fixed_point import LARGEST_JUMP, fixed_point
@@ -31,6 +31,7 @@ from priorfit.core.tuning.fixed_point import LARGEST_JUMP, fixed_point
 NOTABLE_BIAS, NOTABLE_DOUBT = 0.3, 0.15
 TOLERANCE, PULL = 1e-3, 0.2  # in η and in logarithms
 MOST_ROUNDS, RUNAWAY = 30, 100  # and a move that shows that they diverge
+FRESH = 0.98  # the share of the rows that a stand-in must have integrated, to serve an update
 LEAST_SHARE = 0.7  # of the longest term's levels
 LONGEST_STRIDES = np.array([1.65, 4])  # the factors on φ and on the shape, in a round
 FEWEST_PAIRS = 20  # of yes-or-no rows that share a level, without which they say nothing of τ
@@ -72,6 +73,33 @@ def _is_thin(found: Solution, block: Block) -> bool:
     return bool(told and unbounded and np.allclose(rows, moments.diagonal[columns]))
 
 
+def resumed(problem: Problem, goal: Goal, at: Position) -> Fit | None:
+    """After a small batch, which is added to the earlier rows' stand-in by Laplace's method."""
+    known, rows = problem.earlier and problem.earlier.stand_in, at.rows
+    if not known or known.rows < FRESH * rows.count:
+        return None
+    batch, old, basis = rows.leaves[-1], known.quadratic, at.squares.basis
+    past = Summary(rows.family, rows.count - batch.count, old, old, None, np.empty(0))
+    both = Combined(rows.family, (past, batch))
+    start = Position(both, LeastSquares(both.expand(old.point), basis), basis.invert(old.point))
+    solve = partial(settle, problem, replace(goal, reach=LONGEST_STEP))
+    fit = descend(problem, solve, start, None, goal)
+    found, site = fit.solution, fit.position.squares.quadratic
+    if (skew := skew_score(found, batch, fit.theta)) is not None:
+        site = replace(site, slope=site.slope + skew)
+    end = Position(both, LeastSquares(site, basis), fit.point)
+    found = at_strengths_of(found, found.penalty)(end, None, ENOUGH)
+    return _at_mode(goal, at, found, known._replace(quadratic=site))
+
+
+def _at_mode(goal: Goal, at: Position, found: Solution, known: StandIn) -> Fit:
+    """The joint mode, under the scales of the stand-in's solution."""
+    for block in filter(lambda block: block.pool == known.pool, found.scales.blocks):
+        found.scales = found.scales.having(replace(block, efficiency=known.efficiency))
+    mode = descend(found.problem, at_strengths_of(found, found.penalty), at, None, goal)
+    return replace(mode, integrated=found, stand_in=known)
+
+
 class _Site(NamedTuple):
     quadratic: Quadratic  # which stands in for the deviance
     scores: Floats  # as in `Averages`
@@ -95,20 +123,21 @@ class Integration:
         self.curvatures = self.start.position.squares.quadratic.gram.diagonal[self.columns]
 
     def fit(self) -> Fit:
-        """The mode under the scales, the noise and the shape that quadrature gives."""
         found, rows = self._run(TOLERANCE), self.rows
-        block, drift = found.scales.of_pool(self.block.pool), None
-        if not block.scale:
-            block, drift = self._doubt(found, block)
+        block, basis = found.scales.of_pool(self.block.pool), self.problem.coordinates.basis
+        efficiency, drift = (
+            (1.0, 0 * self.start.point) if block.scale else self._doubt(found, block)
+        )
         found.scales = found.scales.having(replace(block, yields=self.block.yields))
-        found = self._settled(found.minimum.squares.quadratic, found)
-        squares = LeastSquares(rows.expand(self.start.theta), self.problem.coordinates.basis)
-        at, solve = Position(rows, squares, self.start.point), at_strengths_of(found, found.penalty)
-        mode = descend(self.problem, solve, at, None, self.goal)
-        return replace(mode, integrated=found, drift=drift)
+        found = self._settled(site := found.minimum.squares.quadratic, found)
+        known = StandIn(
+            site, basis.apply(drift), rows.count, found.noise or 1, block.pool, efficiency
+        )
+        at = Position(rows, LeastSquares(rows.expand(self.start.theta), basis), self.start.point)
+        return _at_mode(self.goal, at, found, known)
 
-    def _doubt(self, found: Solution, block: Block) -> tuple[Block, Floats]:
-        """The block with its `efficiency`, and a `Fit.drift`, from the response to a pull on τ."""
+    def _doubt(self, found: Solution, block: Block) -> tuple[float, Floats]:
+        """The block's `efficiency`, and the drift of v, from the response to a pull on τ."""
         learnt = found.minimum.freedom[self.columns]
         information = (learnt @ learnt + OFF_ZERO) / 2
         metric = block.metric + 2 * PULL * information * WIDEST / block.variance
@@ -117,7 +146,7 @@ class Integration:
         fall = max(block.logs[0] - pulled.scales.of_pool(block.pool).logs[0], TOLERANCE)
         efficiency, moves = PULL / fall / np.exp(fall), found.minimum.point - pulled.minimum.point
         drift = moves / fall / np.sqrt(efficiency * information)
-        return replace(block, efficiency=min(efficiency, 1)), drift
+        return min(efficiency, 1), drift
 
     def _run(self, tolerance: float) -> Solution:
         """Along a ridge that the rows hardly tilt, it stops short of the very top."""

@@ -19,6 +19,7 @@ from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.posterior.dependence import Periods, SharedNoise
 from priorfit.core.posterior.sandwich import ClusterScores, RowScores
 from priorfit.core.posterior.smearing import Smearing
+from priorfit.core.solve.problem import StandIn
 from priorfit.design.centring import Design, Typical
 from priorfit.design.expressions import parse_variable
 from priorfit.design.layout import Layout
@@ -42,6 +43,7 @@ _RECORDS: dict[type, type[msgspec.Struct]] = {
     RowScores: schema.RowScoresRecord,
     SharedNoise: schema.SharedNoiseRecord,
     Smearing: schema.SmearingRecord,
+    StandIn: schema.StandInRecord,
     StoredGram: schema.GramRecord,
     Traces: schema.TracesRecord,
     Typical: schema.TypicalRecord,
@@ -181,8 +183,15 @@ def _check_shapes(record: schema.ModelRecord, layout: Layout) -> None:
         _check_gram(summary.null.gram, 1)
         for gram in filter(None, (summary.deviance.gram, summary.plain)):
             _check_gram(gram, size)
-    _check((5,), record.traces.moments)
-    for kept, tallies in (record.traces.scores, 3), (record.traces.periods, 4):
+    _check_traces(record.traces, size)
+
+
+def _check_traces(traces: schema.TracesRecord, size: int) -> None:
+    _check((5,), traces.moments)
+    if known := traces.stand_in:
+        _check((size,), known.quadratic.point, known.quadratic.slope, known.drift)
+        _check_gram(known.quadratic.gram, size)
+    for kept, tallies in (traces.scores, 3), (traces.periods, 4):
         if isinstance(kept, schema.RowScoresRecord):
             _check_gram(kept.products, size)
         elif kept:

@@ -181,11 +181,21 @@ class PeriodsRecord(ClustersRecord, tag="periods"):
     pass
 
 
+class StandInRecord(Struct):
+    quadratic: QuadraticRecord
+    drift: Array
+    rows: float
+    noise: float
+    pool: int
+    efficiency: float
+
+
 class TracesRecord(Struct, frozen=True):
     scores: RowScoresRecord | ClustersRecord | None = None
     periods: PeriodsRecord | None = None
     moments: Array | None = None
     df: float | None = None
+    stand_in: StandInRecord | None = None
 
 
 class ModelRecord(Struct):

@@ -15,6 +15,7 @@ from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.posterior.propagation import prior_interval
 from priorfit.core.priors.blocks import OFF_ZERO, Block
 from priorfit.core.priors.penalty import Priors
+from priorfit.core.solve.problem import COSTLY_TO_TUNE
 from priorfit.core.solve.refine import refined
 from priorfit.core.solve.solution import Fit, Goal, Solution
 from priorfit.core.solve.starts import for_point
@@ -69,7 +70,9 @@ def build(draft: Draft, posterior: bool, extras: dict[str, Any], warnings: list[
         departures = spread.shared_noise, spread.noise_slopes, spread.smearing
         predictor = Predictor(theta, spread.posterior, unseen, *of_noise, *departures)
     summary = _summary(fit, quadratic, theta) if posterior else None
-    return Model(spec, design, report, predictor, summary, traces=(spread or draft).traces)
+    stand_in = fit.stand_in if posterior and len(theta) >= COSTLY_TO_TUNE else None
+    traces = (spread or draft).traces._replace(stand_in=stand_in)
+    return Model(spec, design, report, predictor, summary, traces=traces)
 
 
 def _solve(draft: Draft, posterior: bool) -> tuple[Fit, Floats, Quadratic]:

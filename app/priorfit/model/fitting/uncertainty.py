@@ -58,7 +58,10 @@ class Uncertainty:
         averaged = replace(recentring, mixing=None).covariance  # as the priors see the columns
         hedged = hedge(solution, inner := found.covariance, self.noise, averaged)
         # The last shared directions, which the rows' noise did not make.
-        ways = fit.drift, None if hedged is None else hedged[1]
+        ways = (
+            fit.stand_in and basis.invert(fit.stand_in.drift),
+            None if hedged is None else hedged[1],
+        )
         if added := [way for way in ways if way is not None]:
             inner = replace(inner, shared=np.column_stack([inner.shared, *added]))
         # A stated prior's own coordinate is the user's, without the rounding of a round trip.

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from priorfit.core.arrays import Floats
 from priorfit.core.likelihood.held import HeldRows, can_speak_for, hold, reexpanded
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Combined, Rows, Summary
-from priorfit.core.solve.problem import EarlierScales
+from priorfit.core.solve.problem import COSTLY_TO_TUNE, EarlierScales, StandIn
 from priorfit.core.threads import numerics
 from priorfit.design.centring import Earlier, Placement, place_rows
 from priorfit.errors import InvalidInput
@@ -27,7 +28,6 @@ from priorfit.tables.table import Table
 
 # The older rows are expanded again while that would move a coefficient by this share of its sd.
 SETTLED, MOST_EXPANSIONS = 0.03, 20
-COSTLY_TO_TUNE = 20_000  # coefficients
 
 
 def update_model(
@@ -72,8 +72,10 @@ def _refit(model: Model, batch: Batch, placed: Placement, options: UpdateOptions
     past = model.summary.carried(*carrying).faded(forget)
     held = model.held and model.held.carried(*carrying).faded(forget)
     draft = Draft.of(spec, batch, placed, model.family)
-    problem = replace(draft.problem, earlier=_earlier_scales(model))
-    draft = replace(draft, problem=problem, traces=model.traces.carried(*carrying, forget))
+    traces, all_held = model.traces.carried(*carrying, forget), bool(held and held.is_complete)
+    earlier = _earlier_scales(model, None if all_held else traces.stand_in)
+    problem = replace(draft.problem, earlier=earlier)
+    draft = replace(draft, problem=problem, traces=traces)
     extras = {k: value for k, value in model.report.extras.items() if k in ("cv", "candidates")}
     if not past.is_linear:
         extras["approximate"] = True
@@ -85,7 +87,7 @@ def _refit(model: Model, batch: Batch, placed: Placement, options: UpdateOptions
         return build(draft.after(past), True, extras, warnings)
 
     assert isinstance(problem.rows, Observations)
-    family, all_held = past.family, held is not None and held.is_complete
+    family = past.family
     if held and all_held:  # Tuned priors go by the shape at the start, which must be a refit's.
         pieces = [held.latest(), problem.rows]
         family = family.started(*np.hstack([(p.target, p.weights, p.copies) for p in pieces]))
@@ -100,13 +102,13 @@ def _refit(model: Model, batch: Batch, placed: Placement, options: UpdateOptions
     return replace(updated, held=hold(problem.rows, spec.keep_rows, held, missed))
 
 
-def _earlier_scales(model: Model) -> EarlierScales | None:
-    """A smaller model is tuned afresh, which gives a refit's result to the last digits."""
+def _earlier_scales(model: Model, stand_in: StandIn | None) -> EarlierScales | None:
     predictor = model.predictor
     if len(predictor.theta) < COSTLY_TO_TUNE or not predictor.noise:
         return None
     pools = enumerate(predictor.new_levels, 1)
-    return EarlierScales(predictor.noise, {at: new.root @ new.root.T for at, new in pools if new})
+    covariances: dict[int, Floats] = {at: new.root @ new.root.T for at, new in pools if new}
+    return EarlierScales(stand_in.noise if stand_in else predictor.noise, covariances, stand_in)
 
 
 def _with_held(
