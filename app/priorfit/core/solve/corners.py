@@ -64,16 +64,18 @@ class WorkingSet:
         self._score, self._slack = conditions.score(start), conditions.slack(start)
         self._columns, self._outside = NO_INDICES, penalty.movable.copy()
         self._active = ActiveSet(min(len(start), FIRST_ROOM))
+        self._earlier: tuple[float, Floats] | None = None
         self._is_whole = len(start) <= ALL_COORDINATES
         self._admit((self._outside if self._is_whole else penalty.face(start)).nonzero()[0])
 
     def descend(self, lasso: Floats) -> bool:
         """Go to the minimum under these lasso weights, and say if that surely came."""
         conditions, point = self.conditions, self.point
+        likely = None if self._is_whole else self._foreseen(lasso)
         conditions.edges[1] = lasso / 2
-        crowded = False
-        if not self._is_whole:
-            crowded = self._admit_violators(conditions.excess(point, self._score, self._slack))
+        crowded = likely is not None and self._admit_violators(
+            conditions.excess(point, likely, self._slack, NEARLY)
+        )
         while True:
             edges = conditions.edges.take(self._columns, axis=1)
             if crowded:  # Others wait to come in, so this minimum is not the last.
@@ -89,6 +91,15 @@ class WorkingSet:
             # Those that nearly violate come too, as each that is missed costs another round.
             nearly = conditions.excess(point, self._score, self._slack, NEARLY)
             crowded = self._admit_violators(np.maximum(excess, nearly))
+
+    def _foreseen(self, lasso: Floats) -> Floats:
+        """The score at the next weights. Along a path it is piecewise linear in them."""
+        weight, earlier = 2 * self.conditions.edges[1].sum(), self._earlier
+        self._earlier = weight, self._score
+        if not earlier or earlier[0] == weight:
+            return self._score
+        ahead = (lasso.sum() - weight) / (weight - earlier[0])
+        return np.asarray(self._score + ahead * (self._score - earlier[1]))
 
     def _admit_violators(self, excess: Floats) -> bool:
         """The other coordinates that want to move or, if too many, which it says, the worst."""
