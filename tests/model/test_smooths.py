@@ -134,6 +134,16 @@ def test_a_monotone_curve_never_turns(shape, sign):
     assert_allclose(sign * model.predict(GRID)["prediction"], truth, atol=0.5)
 
 
+def test_a_faint_curve_is_covered_though_it_may_seem_straight():
+    rng, covered = np.random.default_rng(0), []
+    for x, phase in zip(rng.uniform(size=(150, 80)), rng.uniform(size=150), strict=True):
+        truth = 0.3 * np.sin(2 * np.pi * (x + phase))
+        model = priorfit.fit({"x": x, "y": rng.normal(truth)}, formula="y ~ s(x)")
+        reply = model.predict({"x": x})
+        covered.append((reply["mean_lower"] < truth) & (truth < reply["mean_upper"]))
+    assert 0.93 < np.mean(covered) < 0.98
+
+
 def test_a_monotone_band_covers_flat_stretches():
     rng, covered = np.random.default_rng(0), []
     for x in rng.uniform(size=(30, 200)):

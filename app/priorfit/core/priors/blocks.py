@@ -103,6 +103,12 @@ class Roughness(Block):
     def first(self, covariance: Floats | None) -> Floats:
         return np.log([FIRST_SHARE / self._share])
 
+    def learnt(self, covariance: Floats) -> tuple[float, float]:
+        """The sum over its bends of the share that the rows set, and of that share's square."""
+        own = self.structure / self.variance
+        shares = lapack.dgesv(self.precision, own)[2] - covariance @ own
+        return float(shares.trace()), float(np.vdot(shares, shares.T))
+
     def improved(self, squares: Floats, covariances: Floats, growth: float) -> Floats:
         """The step of Fellner (1986) and Schall (1991)."""
         structure, variance = self.structure, self.variance

@@ -1,6 +1,7 @@
 """Where pooling misleads: an outlying level, a bias in other coefficients, a scale in doubt."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -8,7 +9,7 @@ from scipy import special
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.linalg.quadratic import LeastSquares
-from priorfit.core.priors.blocks import LEAST_FREEDOM, OFF_ZERO, Block
+from priorfit.core.priors.blocks import CURVE_OFF_ZERO, LEAST_FREEDOM, OFF_ZERO, Block, Roughness
 from priorfit.core.solve.convex import Minimum
 from priorfit.core.solve.solution import Solution
 
@@ -20,6 +21,7 @@ MOST_COMPARED = 50  # levels of another term, for their bias to be looked at
 MOST_TESTED = 2_000  # columns, if they outnumber the rows: the test is cubic in them
 TAIL = 0.025  # where the widened prior matches Student's t
 T_WIDENING = 2.4  # there t² is about 1 + this / df times the normal's
+FOR_BIAS = 2  # a band stays centred on the shrunk curve, so it must also reach over its bias
 # On a link's scale. Below the first, Bennett's bound is all rounding. The second keeps a prior
 # proper where a level has only events, and so seems infinitely far.
 SHORTEST_STEP, WIDEST_EFFECT = 1e-4, 5.0
@@ -120,24 +122,42 @@ def information(found: Solution, block: Block, effects: Floats) -> tuple[Floats,
             covariances = effect @ minimum.precision.solve(sums)[columns]
             overlaps = np.eye(len(columns)) - noises * covariances
         traces.append([learnt.sum(), np.vdot(overlaps, overlaps.T)])
-    first, second = np.maximum(np.transpose(traces), LEAST_TRACE)
-    df = np.maximum(block.efficiency * first**2 / second, 1)
+    first, second = np.transpose(traces)
+    return _satterthwaite(first, second, block.efficiency)
+
+
+def _satterthwaite(first: Any, second: Any, efficiency: float = 1.0) -> tuple[Floats, Floats]:
+    """From the sums of the shares that the rows have learnt, and of their squares."""
+    first, second = np.maximum([first, second], LEAST_TRACE)
+    df = np.maximum(efficiency * first**2 / second, 1)
     return df, np.clip(second / first, LEAST_RELIABILITY, 1)
 
 
 def doubt(found: Solution, df: float) -> Floats:
-    """Factors on the levels' variances that give the classical t intervals for few groups.
+    """Factors on tuned variances, for few or faint levels and faint curves.
 
-    A group with slopes has one for each axis of its `root`, so a faint slope widens nothing else.
+    Few groups get the classical t intervals. A group with slopes has a factor for each axis of its
+    `root`, so a faint slope widens nothing else.
     """
     factors = np.ones(found.problem.size)
-    for block in found.scales.blocks:
-        if block.exchangeable and not block.scale:
+    for block in (block for block in found.scales.blocks if not block.scale):
+        if block.exchangeable:
             own, reliability = information(found, block, np.linalg.inv(block.root))
             ratio = special.stdtrit(own, TAIL) / special.stdtrit(max(df, 1), TAIL)
             widening = ratio**2 * (own - OFF_ZERO) / own
-            # Faint levels leave τ² fewer degrees of freedom still, and its likelihood a short tail.
-            faint = np.sqrt(1 + 2 * T_WIDENING * (1 / reliability - 1) ** 2 / own) - 1
-            excess = np.maximum((widening - 1) / reliability, faint)
-            factors[block.columns] += excess * (excess > UNNOTICED)
+            excess = np.maximum((widening - 1) / reliability, _faintness(own, reliability))
+        elif isinstance(block, Roughness):
+            [covariance] = found.minimum.level_covariances(block.columns)
+            learnt, squares = block.learnt((found.scales.noise or 1.0) * covariance)
+            # The rows keep a tuned scale up by this much. With less, it rests on its wide prior.
+            is_tuned = learnt > CURVE_OFF_ZERO / 2
+            excess = is_tuned * FOR_BIAS * _faintness(*_satterthwaite(learnt, squares))
+        else:
+            continue
+        factors[block.columns] += excess * (excess > UNNOTICED)
     return factors
+
+
+def _faintness(df: Floats, reliability: Floats) -> Floats:
+    """Faint levels or bends leave τ² fewer degrees of freedom, and its likelihood a short tail."""
+    return np.sqrt(1 + 2 * T_WIDENING * (1 / reliability - 1) ** 2 / df) - 1
