@@ -91,6 +91,20 @@ def test_a_power_that_the_first_rows_leave_empty_is_not_fitted_to_rounding(seed)
     assert_same_model(model.to_dict(), fit(data, **options))
 
 
+@pytest.mark.parametrize("noisy", ["x", "arm", None])
+def test_rows_that_come_one_at_a_time_get_a_refits_sandwich(noisy):
+    rng = np.random.default_rng(0)
+    x, arm = rng.exponential(size=300), rng.choice(["a", "b"], 300, p=[0.8, 0.2])
+    noise = {"x": 0.3 + x, "arm": np.where(arm == "b", 3, 1), None: 1}[noisy]
+    data = {"x": x, "arm": arm, "y": rng.normal(2 * x + 3 * (arm == "b"), noise)}
+    model, whole = priorfit.fit(rows_of(data, slice(20))), fit(data)
+    for row in range(20, 300):
+        model = priorfit.load(model.export()) if row % 10 == 0 else model
+        model.update(rows_of(data, slice(row, row + 1)))
+    assert model.to_dict()["covariance"] == whole["covariance"] == ("robust" if noisy else "model")
+    assert_allclose(field(model.to_dict(), "sd"), field(whole, "sd"), rtol=0.1)
+
+
 def test_many_levels_arrive_over_time():
     rng = np.random.default_rng(0)
     group = np.sort(rng.integers(150, size=900))

@@ -18,6 +18,7 @@ from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.posterior.dependence import Periods, SharedNoise
 from priorfit.core.posterior.sandwich import Scores
 from priorfit.core.posterior.smearing import LOG_NORMAL, Smearing
+from priorfit.core.posterior.spread import carried_weighings
 from priorfit.core.solve.problem import StandIn
 from priorfit.design.centring import Design
 from priorfit.model.recentring import Recentring, recentring
@@ -95,11 +96,12 @@ class Predictor:
 class Traces(NamedTuple):
     """What an update needs of the earlier rows' residuals."""
 
-    scores: Scores | None = None  # of any sandwich that they had
+    scores: Scores | None = None  # of any sandwich that they had, or that a stream may come to need
     periods: Periods | None = None
     moments: Floats | None = None  # for smearing
-    df: float | None = None  # of the sandwich
+    df: float | None = None  # of the sandwich, once it is in use
     stand_in: StandIn | None = None
+    weighings: Floats | None = None  # of a stream's small batches, for the test of their spread
 
     def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs, fade: float) -> "Traces":
         return Traces(
@@ -108,6 +110,7 @@ class Traces(NamedTuple):
             None if self.moments is None else self.moments * fade,
             self.df and self.df * fade,
             self.stand_in and self.stand_in.carried(change, shift, runs, fade),
+            None if self.weighings is None else carried_weighings(self.weighings, change, fade),
         )
 
 

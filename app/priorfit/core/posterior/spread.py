@@ -8,7 +8,7 @@ import operator
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 from priorfit.core.arrays import Floats, Indices, Mask
 from priorfit.core.kernels.blocks import level_sums
@@ -52,20 +52,20 @@ def is_tally(table: TableRows) -> bool:
 
 
 def unequal_spread(
-    sandwich: Sandwich, table: TableRows, count: float, most: float, thin: bool
+    found: Floats, dispersion: float, table: TableRows, count: float, most: float, thin: bool
 ) -> float | None:
     """The ratio of variances in the rows that most clearly have another spread, if any do.
 
-    `count` takes in the rows that are not at hand. `thin` levels' own η follows their residuals.
+    `found` are `_weighings`, and `count` takes in the rows that they leave out. `thin` levels' own
+    η follows their residuals.
     """
-    found = _weighings_of_sample(sandwich, table)
     (length, of_squares, squares, _), dense = found[:, 0], table.preview.matrix.coded
     _, by_weight, *sides, levels = np.hsplit(found, [1, 2, 2 + dense, 2 + 2 * dense])
     high, low = (side[:, : -1 if thin else None] for side in sides)
     tested = by_weight, high, low, _pooled(high, low), levels[:, levels[0] >= FEWEST_IN_A_LEVEL]
     total, total_square, weighted, largest = np.hstack(tested)
     others = max(count - length, 0)
-    mean = (squares + others * sandwich.dispersion) / (length + others)
+    mean = (squares + others * dispersion) / (length + others)
     sizes, ratios = total**2 / total_square, weighted / total / mean
     variance = max(of_squares * length / squares**2 - 1, 2)
     if table.is_linear:
@@ -147,7 +147,22 @@ def anticipate_sample(table: Partitioned) -> None:
     _sample_of_parts(table, _level_counts(table.preview) if counts is None else counts, now=False)
 
 
-def _weighings_of_sample(sandwich: Sandwich, table: TableRows) -> Any:
+def weighings_of_stream(sandwich: Sandwich, batch: Observations, earlier: Floats | None) -> Floats:
+    """Of a small batch, about the middle of all the rows, and of such batches before it."""
+    sums, rows = sandwich.curvature.first, batch if batch.frequency is None else batch.repeated(1)
+    own = _weighings(sandwich, rows, np.append(rows.matrix.origin, sums @ sandwich.theta / sums[0]))
+    return own if earlier is None else _pooled(own, earlier)
+
+
+def carried_weighings(found: Floats, change: sparse.csr_array, fade: float) -> Floats:
+    """Into an update's design, at this weight."""
+    others, levels = np.hsplit(found, [-change.shape[0]])
+    carried = np.hstack([others, levels @ change])
+    carried[:3] *= fade
+    return carried
+
+
+def weighings_of_sample(sandwich: Sandwich, table: TableRows) -> Any:
     """Of copies of rows from all over the table, and as many again of those that are rare."""
     if isinstance(table, Observations):
         if table.frequency is not None or table.count > SAMPLE_ROWS:

@@ -183,6 +183,7 @@ def _check_shapes(record: schema.ModelRecord, layout: Layout) -> None:
         _check_gram(summary.null.gram, 1)
         for gram in filter(None, (summary.deviance.gram, summary.plain)):
             _check_gram(gram, size)
+    _check((4, 4 + 2 * layout.dense + size), record.traces.weighings)
     _check_traces(record.traces, size)
 
 

@@ -196,6 +196,7 @@ class TracesRecord(Struct, frozen=True):
     moments: Array | None = None
     df: float | None = None
     stand_in: StandInRecord | None = None
+    weighings: Array | None = None
 
 
 class ModelRecord(Struct):

@@ -2,12 +2,22 @@
 
 import numpy as np
 
+from priorfit.core.arrays import Floats
 from priorfit.core.lazy import cached_property
 from priorfit.core.likelihood.links import LOGIT
 from priorfit.core.likelihood.partitioned import TableRows
 from priorfit.core.likelihood.rows import Combined
 from priorfit.core.posterior.sandwich import Sandwich
-from priorfit.core.posterior.spread import LENIENT, STRICT, is_tally, overdispersed, unequal_spread
+from priorfit.core.posterior.spread import (
+    LENIENT,
+    SAMPLE_ROWS,
+    STRICT,
+    is_tally,
+    overdispersed,
+    unequal_spread,
+    weighings_of_sample,
+    weighings_of_stream,
+)
 from priorfit.core.solve.solution import Fit
 from priorfit.core.tuning.adaptive import is_crowded
 from priorfit.model.fitting.drafting import Draft
@@ -16,10 +26,13 @@ from priorfit.tables.spelling import excerpt
 
 FEWEST_SPARE_ROWS = 20  # for a test of unequal spread
 FEWEST_FOR_SHARES = 5  # spare rows, for the dispersion of shares with no trials
+MOST_WATCHED = 500  # coefficients, for a stream's scores to be kept in case its spread is unequal
 THIN = 0.1  # effective levels a row
 
 
 class Diagnosis:
+    weighings: Floats | None = None  # as in `Traces`, once `findings` has tested a stream
+
     def __init__(self, draft: Draft, fit: Fit) -> None:
         self.draft, self.spec, self.fit, family = draft, draft.spec, fit, fit.rows.family
         # The family says that φ is 1, and has no shape to make up for that.
@@ -54,7 +67,7 @@ class Diagnosis:
         draft = self.draft
         if not (self.yes_or_no and self.spec.target.weights):
             return self.yes_or_no
-        is_survey = draft.traces.scores or (self.is_heeded and self.ambiguity())
+        is_survey = draft.traces.df or (self.is_heeded and self.ambiguity())
         return not (is_survey or (draft.batch.weights % 1).any())
 
     def ambiguity(self) -> tuple[Caveat, ...]:
@@ -115,8 +128,14 @@ class Diagnosis:
         if few or self._binary or self.spec.covariance == "model":
             return None
         # Each update is another chance of a false alarm, and these chances must have a small sum.
-        most *= (own.count / fit.rows.count) ** 2
-        if not (ratio := unequal_spread(sandwich, own, fit.rows.count, most, self._thin)):
+        share, small = own.count / fit.rows.count, len(fit.theta) <= MOST_WATCHED
+        if self.draft.earlier and self.is_heeded and small and own.count <= SAMPLE_ROWS:
+            found = weighings_of_stream(sandwich, own.preview, self.draft.traces.weighings)
+            self.weighings, most = found, most * share  # Tests of the same rows overlap.
+        else:
+            found, most = weighings_of_sample(sandwich, own), most * share**2
+        ratio = unequal_spread(found, sandwich.dispersion, own, fit.rows.count, most, self._thin)
+        if not ratio:
             return None
         return caveat(
             "unequal_spread",

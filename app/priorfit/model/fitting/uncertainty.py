@@ -44,7 +44,9 @@ class Uncertainty:
     smearing = LOG_NORMAL
 
     def __init__(self, draft: Draft, fit: Fit, quadratic: Quadratic, estimates: Floats) -> None:
-        self.draft, self.fit, self.traces, self.extras = draft, fit, draft.traces, dict[str, Any]()
+        self.draft, self.fit, self.extras, past = draft, fit, dict[str, Any](), draft.traces
+        # Scores that were only watched lapse, unless this batch's are added to them.
+        self.traces = past if past.df else past._replace(scores=None, weighings=None)
         solution, priors = fit.integrated or fit.solution, fit.problem.priors
         recentring = draft.recentring
         quadratic = solution.minimum.squares.quadratic if fit.integrated else quadratic
@@ -152,12 +154,13 @@ class Uncertainty:
         sandwich = Sandwich(fit.theta, own, curvature, self.noise, dispersion, flat, few)
         spare, effective = solution.spare_rows, solution.effective
         serial = serial_noise(periods, draft.clock, sandwich, effective) if periods else None
-        settled = draft.traces.scores or (diagnosis.counts and fit.problem.noise is None)
+        settled = draft.traces.df or (diagnosis.counts and fit.problem.noise is None)
         if kind in ("auto", "model"):
             findings = diagnosis.findings(sandwich, bool(serial), bool(settled))
             self.warnings = diagnosis.ambiguity()
             if not (settled or ((findings or self.warnings) and diagnosis.is_heeded)):
                 self.warnings += findings
+                self._watch(sandwich, diagnosis.weighings)
                 return
         dispersion = max(dispersion, self.noise) if fit.integrated else dispersion
         if diagnosis.yes_or_no:
@@ -173,6 +176,12 @@ class Uncertainty:
         new = sandwich.corrected(dispersion * sandwich.noise * sandwich.information, dispersion)
         self._stretch(new, spare, 0.0)
         self.df = spare
+
+    def _watch(self, sandwich: Sandwich, weighings: Floats | None) -> None:
+        """Small batches show unequal spread only together, and a sandwich then needs them all."""
+        if weighings is not None and np.isfinite(weighings).all():
+            own = sandwich.scores(batch_rows(self.fit), np.empty((len(sandwich.theta), 0)), None)[0]
+            self.traces = self.traces._replace(scores=self._with_earlier(own), weighings=weighings)
 
     def _make_robust(self, sandwich: Sandwich, serial: Serial | None) -> None:
         draft, fit, shared = self.draft, self.fit, sandwich.covariance.shared
