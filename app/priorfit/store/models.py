@@ -192,8 +192,8 @@ class Models:
         if self._followed < 0:
             [(self._followed,)] = await self._database.read(LAST_REVISION)
         sql = "SELECT revision, id FROM priorfit_changes WHERE revision >= ? ORDER BY revision"
-        changes = await self._database.read(sql, self._followed)
-        if not changes or changes[0][0] != self._followed:
+        changes = await self._database.read(sql, since := self._followed)
+        if not changes or changes[0][0] != since:
             # The log has moved on without us, or the database was restored from a backup.
             self.cache.clear()
             self._loading.clear()
