@@ -119,6 +119,13 @@ def test_a_scale_can_be_stated_and_nothing_else():
             fit(**asked, priors=priors)
 
 
+@pytest.mark.parametrize("right", ["x * g + (1 | g)", "(1 | g) + (1 + x | g)"])
+def test_levels_that_have_an_effect_twice_are_refused_by_their_terms(right):
+    data = {"x": [1, 2, 4, 3, 5, 7], "g": list("aabbcc"), "y": [2, 5, 3, 9, 4, 1]}
+    with pytest.raises(priorfit.InvalidInput, match=r"terms .*'\(1 \| g\)'.* Keep one"):
+        priorfit.fit(data, formula=f"y ~ {right}")
+
+
 def test_a_slope_of_labels_is_refused_with_what_to_write():
     data = {"arm": ["low", "high"] * 4, "shop": list("aabbccdd"), "y": range(8)}
     with pytest.raises(priorfit.InvalidInput, match=r"holds labels.*\(1 \| shop/arm\)"):

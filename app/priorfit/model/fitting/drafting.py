@@ -22,6 +22,7 @@ from priorfit.design.expressions import bad_formula
 from priorfit.design.layout import Layout, lay_out
 from priorfit.design.outline import Outline, leave_out, outline_of, row_ids
 from priorfit.design.syntax import Variable, quote
+from priorfit.design.terms.group import Group
 from priorfit.errors import InvalidInput, bad_option
 from priorfit.limits import Limits
 from priorfit.model.batch import Batch, Wanted, holds_shares, read_batch
@@ -268,6 +269,10 @@ def _check_names(layout: Layout) -> None:
         return
     names = layout.names_of(layout.order)
     if len(set(names)) < len(names):
-        twin = excerpt(Counter(names).most_common(1)[0][0])
-        detail = f"Two coefficients would be named {twin}. Rename that column, or leave it out."
-        raise InvalidInput("name_clash", detail)
+        twin = Counter(names).most_common(1)[0][0]
+        terms = [term for term in layout.terms if twin in term.names]
+        mend = "Rename that column, or leave it out."
+        if len(terms) > 1 and any(isinstance(term, Group) for term in terms):
+            both = " and ".join(excerpt(term.spellings[0]) for term in terms[:2])
+            mend = f"The terms {both} give the same levels an effect twice. Keep one of them."
+        raise InvalidInput("name_clash", f"Two coefficients would be named {excerpt(twin)}. {mend}")
