@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
@@ -190,6 +190,36 @@ def test_a_loaded_model_predicts_and_updates_identically(family):
     )
     one, other = (update_model(each, table, UpdateOptions()).to_dict() for each in (model, loaded))
     assert one == other
+
+
+GROWING = [
+    *("x * c", "poly(x, 3)", "s(x)", "s(z, by=d)", "s(z, shape=increasing)"),
+    *("s(x, shape=decreasing, by=d)", "(1 + x | g)", "(1 | h)", "z:d"),
+]
+
+
+@settings(max_examples=25)
+@given(st.sampled_from(FAMILIES), st.sets(st.sampled_from(GROWING), min_size=2, max_size=3))
+@example("binomial", {"(1 | h)", "s(z, shape=increasing)"})
+@example("poisson", {"s(x)", "s(z, shape=increasing)", "(1 + x | g)"})
+def test_every_version_opens_as_ranges_and_levels_grow(family, terms):
+    rng, reach = np.random.default_rng(0), np.linspace(1, 2, 300)
+    x, z = rng.uniform(-1, 1, (2, 300)) * reach
+    labels = {name: rng.integers(3 * reach).astype(str) for name in "cgh"}
+    data = {"x": x, "z": z, "d": rng.choice(["u", "v"], 300), "y": draw(rng, family, z / 2)}
+    formula = "y ~ " + " + ".join(sorted(terms))
+    model = priorfit.fit(rows_of(data | labels, slice(150)), formula=formula, family=family)
+    for batch in slice(150, 155), slice(155, 300):
+        model.update(rows_of(data | labels, batch))
+        assert priorfit.load(model.export(rows=True)).to_dict() == model.to_dict()
+
+
+def test_a_model_that_could_not_be_read_back_is_not_saved(http):
+    x = (rng := np.random.default_rng(0)).exponential(size=50)
+    data = {"x": (1e-40 * x).tolist(), "y": (1e40 * rng.normal(x, x)).tolist()}
+    reply = http.post("/fit", json={"data": data, "id": "vast"})
+    assert (reply.status_code, reply.json()["code"]) == (422, "out_of_range")
+    assert http.get("/models/vast").status_code == 404
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,11 @@ class Layout:
         cells = np.ones(earlier.size), np.concatenate(places), np.arange(earlier.size + 1)
         return sparse.csr_array(cells, (earlier.size, self.size))
 
+    def new_lines(self, earlier: "Layout") -> Indices:
+        """For each line that a term has gained, where its earlier ones end."""
+        now, then = ([term.lines for term in one.terms] for one in (self, earlier))
+        return np.cumsum(then, dtype=np.intp).repeat(np.subtract(now, then).astype(np.intp))
+
     def offset(self, inputs: Inputs) -> Floats | None:
         return reduce(np.add, map(inputs.values, self.offsets)) if self.offsets else None
 

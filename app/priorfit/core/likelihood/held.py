@@ -63,13 +63,20 @@ class HeldRows:
     def faded(self, weight: float) -> "HeldRows":
         return replace(self, fades=weight * self.fades, priorities=weight * self.priorities)
 
-    def carried(self, change: sparse.csr_array, shift: Basis, runs: Runs) -> "HeldRows":
-        """As `Summary.carried`. The `change` may only move coded columns about."""
+    def carried(
+        self, change: sparse.csr_array, shift: Basis, runs: Runs, new_lines: Indices
+    ) -> "HeldRows":
+        """As `Summary.carried`. The `change` may only move coded columns about.
+
+        An empty line goes in before each of the old lines that `new_lines` names.
+        """
         old, size = self.rows.matrix, change.shape[1]
         codes = np.append(change.indices[change.indptr[:-1]], size).astype(np.int32)[old.codes]
+        codes = np.insert(codes, new_lines, size, axis=0)
+        values = None if old.values is None else np.insert(old.values, new_lines, 0, axis=0)
         mixing = change[: old.coded, 1 : old.coded]
         dense = np.column_stack([np.ones(old.rows), old.dense]) @ mixing
-        matrix = _shifted(Matrix(dense, None, codes, old.values, size, runs), shift)
+        matrix = _shifted(Matrix(dense, None, codes, values, size, runs), shift)
         return replace(self, rows=replace(self.rows, matrix=matrix))
 
 
@@ -111,7 +118,7 @@ def _smallest_draws(random: np.random.Generator, among: int, most: int) -> tuple
 
 def joined(parts: list[Observations]) -> Observations:
     """A centred copy of some rows, one after another."""
-    matrices = [_padded(part.matrix, len(parts[-1].matrix.codes)) for part in parts]
+    matrices = [part.matrix for part in parts]
     dense = np.vstack([each.dense - each.origin for each in matrices])
     codes = np.hstack([each.codes for each in matrices])
     matrix = replace(matrices[-1], dense=dense, center=None, codes=codes)
@@ -120,14 +127,6 @@ def joined(parts: list[Observations]) -> Observations:
     lines = list(map(lines_of, parts))
     stacked: dict[str, Any] = {name: np.hstack([each[name] for each in lines]) for name in lines[0]}
     return replace(parts[-1], matrix=matrix, **stacked)
-
-
-def _padded(matrix: Matrix, lines: int) -> Matrix:
-    """A term may have gained lines. The empty ones go first, as the tail's must be last."""
-    if not (missing := lines - len(matrix.codes)):
-        return matrix
-    codes = np.pad(matrix.codes, ((missing, 0), (0, 0)), constant_values=matrix.size)
-    return replace(matrix, codes=codes, values=np.pad(matrix.cells, ((missing, 0), (0, 0))))
 
 
 def lines_of(rows: Observations) -> dict[str, Floats]:

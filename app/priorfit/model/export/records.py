@@ -6,14 +6,12 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 from msgspec.structs import asdict
-from scipy import sparse
 
-from priorfit.core.likelihood.families import FAMILIES
 from priorfit.core.likelihood.held import HeldRows, lines_of
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Summary
 from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.linalg.gram import StoredGram, columns_in
+from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.posterior.dependence import Periods, SharedNoise
@@ -25,7 +23,9 @@ from priorfit.design.expressions import parse_variable
 from priorfit.design.layout import Layout
 from priorfit.design.terms import TERMS, Term
 from priorfit.design.terms.cells import Cell, Cells
+from priorfit.errors import InvalidInput
 from priorfit.model.export import schema
+from priorfit.model.export.checks import check_record
 from priorfit.model.report import Report
 from priorfit.model.spec import Spec, StatedPriors, Target
 from priorfit.model.state import Model, NewLevel, Posterior, Predictor, Traces
@@ -72,6 +72,11 @@ def to_record(model: Model) -> schema.ModelRecord:
         record.summary = schema.SummaryRecord(*map(_stored, parts))
     if held := model.held:
         record.held = _record(schema.HeldRecord, held, held.rows.matrix, lines=lines_of(held.rows))
+    try:  # What could not be read back must not be saved.
+        check_record(record, layout)
+    except OverflowError:
+        detail = "The model's numbers overflow. Change the units of very large or small columns."
+        raise InvalidInput("out_of_range", detail) from None
     return record
 
 
@@ -103,7 +108,7 @@ def from_record(record: schema.ModelRecord) -> Model:
     """Raises `ValueError`, or the like, if its parts do not fit each other."""
     spec, design = _spec(record.spec), _design(record.design)
     model = Model(spec, design, _restored(record.report), _predictor(record.predictor), None)
-    _check_shapes(record, design.layout)
+    check_record(record, design.layout)
     kept, rows = record.summary, record.report.rows
     summary = Summary(model.family, rows, *_fields(kept).values()) if kept else None
     held = _held(record.held, model) if record.held else None
@@ -111,20 +116,8 @@ def from_record(record: schema.ModelRecord) -> Model:
 
 
 def _held(record: schema.HeldRecord, model: Model) -> HeldRows:
-    """Compiled loops trust these arrays' shapes and codes."""
-    layout, count = model.design.layout, len(record.fades)
-    _check((count,), record.fades, *record.lines.values())
-    _check((count, layout.dense), record.dense)
-    _check((layout.lines, count), record.codes, record.values)
-    _check((min(len(record.priorities), count - 1),), record.priorities)
-    codes = record.codes.astype(np.int32)
+    layout, codes = model.design.layout, record.codes.astype(np.int32)
     matrix = Matrix(record.dense, None, codes, record.values, layout.size, layout.runs)
-    owners = np.arange(len(layout.terms)).repeat([term.lines for term in layout.terms])
-    found = np.searchsorted(layout.starts, codes, "right") - 1
-    if not ((codes == layout.size) | (found == owners[:, None])).all():
-        raise ValueError
-    if record.seen < count or ("offset" in record.lines) != bool(layout.offsets):
-        raise ValueError
     rows = Observations(model.family, matrix, inputs=None, start=0, **record.lines)
     return HeldRows(rows, record.fades, record.priorities, record.seen)
 
@@ -157,62 +150,3 @@ def _predictor(record: schema.PredictorRecord) -> Predictor:
         covariance = Covariance(kept.shared, kept.own, kept.level.astype(np.intp), kept.links)
         fields["posterior"] = Posterior(kept.mean, covariance, kept.sample)
     return Predictor(**fields)
-
-
-def _check_shapes(record: schema.ModelRecord, layout: Layout) -> None:
-    """A checksum finds damage. This finds a document that was made to match its checksum."""
-    design, predictor, size = record.design, record.predictor, layout.size
-    _check((len(layout.shifts.variables), layout.shifts.degree), design.nodes)
-    _check((layout.dense,), design.center)
-    _check((len(layout.features),), design.lowest, design.highest, design.typical.features)
-    _check((size,), predictor.theta, predictor.noise_slopes)
-    _check((min(record.report.coefficients.shape[1], size),), record.report.coefficients[0])
-    for new, term in zip(predictor.new_levels, layout.terms, strict=True):
-        _check((max(term.lines, 1),) * 2, new.root if new else None)
-    if posterior := predictor.posterior:
-        _check((size,), posterior.mean, np.arange(size)[posterior.level.astype(int)])
-        for root in posterior.shared, posterior.own:
-            _check((size, root.shape[1]), root)
-        _check((size, size), posterior.links)
-        if posterior.sample is not None:
-            _check((size, max(posterior.sample.shape[1], 2)), posterior.sample)
-    if summary := record.summary:
-        _check(FAMILIES[record.spec.family].log_shapes.shape, summary.shape_scores)
-        _check((size,), summary.deviance.point, summary.deviance.slope)
-        _check((1,), summary.null.point, summary.null.slope)
-        _check_gram(summary.null.gram, 1)
-        for gram in filter(None, (summary.deviance.gram, summary.plain)):
-            _check_gram(gram, size)
-    _check((4, 4 + 2 * layout.dense + size), record.traces.weighings)
-    _check_traces(record.traces, size)
-
-
-def _check_traces(traces: schema.TracesRecord, size: int) -> None:
-    _check((5,), traces.moments)
-    if known := traces.stand_in:
-        _check((size,), known.quadratic.point, known.quadratic.slope, known.drift)
-        _check_gram(known.quadratic.gram, size)
-    for kept, tallies in (traces.scores, 3), (traces.periods, 4):
-        if isinstance(kept, schema.RowScoresRecord):
-            _check_gram(kept.products, size)
-        elif kept:
-            _check((groups := len(kept.labels) or len(kept.tallies), size), kept.sums)
-            _check((groups, tallies), kept.tallies)
-
-
-def _check_gram(gram: schema.GramRecord, size: int) -> None:
-    levels, width = gram.tail.shape[:2]
-    long = columns_in([*gram.middle, (levels, width)])
-    _check((size, size - long), gram.panel)
-    _check((levels, width, width), gram.tail)
-    _check((long, long), gram.links)
-    if (gram.links is None) == bool(gram.middle):
-        raise ValueError
-
-
-def _check(shape: tuple[int, ...], *arrays: Any) -> None:
-    """That each array, dense or sparse, is finite and has this shape, unless it is None."""
-    for array in (array for array in arrays if array is not None):
-        values = array.data if isinstance(array, sparse.csr_array) else array
-        if array.shape != shape or not np.isfinite(values).all():
-            raise ValueError

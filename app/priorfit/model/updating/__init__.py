@@ -70,7 +70,8 @@ def _refit(model: Model, batch: Batch, placed: Placement, options: UpdateOptions
     spec = replace(model.spec, conventions=model.spec.conventions.joined(learned))
     carrying = layout.carried(model.design.layout), placed.design.since(model.design), layout.runs
     past = model.summary.carried(*carrying).faded(forget)
-    held = model.held and model.held.carried(*carrying).faded(forget)
+    new_lines = layout.new_lines(model.design.layout)
+    held = model.held and model.held.carried(*carrying, new_lines).faded(forget)
     draft = Draft.of(spec, batch, placed, model.family)
     traces, all_held = model.traces.carried(*carrying, forget), bool(held and held.is_complete)
     earlier = _earlier_scales(model, None if all_held else traces.stand_in)
