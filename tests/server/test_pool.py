@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -204,3 +205,13 @@ def test_an_object_that_gains_a_cached_property_on_its_way_arrives_whole():
     with near, far:
         Channel(near).send(sent)
         assert vars(Channel(far).receive()[0]) == {"first": 1, "last": 3}
+
+
+def test_a_process_ends_if_it_was_let_go_before_it_began_to_listen():
+    near, lifeline = socket.socketpair()
+    near.close()
+    with lifeline:
+        begin = "from priorfit.server.workers.process import _end_with"
+        command = [sys.executable, "-c", f"{begin}; _end_with({lifeline.fileno()}); print('ran')"]
+        ended = subprocess.run(command, pass_fds=[lifeline.fileno()], capture_output=True)
+    assert (ended.stdout, ended.stderr) == (b"", b"")

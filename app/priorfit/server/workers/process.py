@@ -7,6 +7,7 @@ import ctypes
 import fcntl
 import gc
 import os
+import select
 import signal
 import socket
 import sys
@@ -115,3 +116,7 @@ def _end_with(lifeline: int) -> None:
     libc.signal(signal.SIGIO, libc._exit)
     fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    # An end that closed before now has raised nothing.
+    (watch := select.poll()).register(lifeline, select.POLLIN)
+    if watch.poll(0):
+        os._exit(0)
