@@ -159,3 +159,22 @@ def test_a_chance_event_in_a_small_level_is_no_outlier(family, seed):
     data["y"] = draw(rng, family, 0.4 * data["x"] - 3)
     found = priorfit.fit(data, formula="y ~ x + C(g)", family=family).estimates
     assert max(abs(value) for name, value in found.items() if "[" in name) < 1
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize(
+    "terms", ["d0 + d1 + d2", "a + fahrenheit", "a + b + total", "a + b + s(a)"]
+)
+def test_columns_that_repeat_others_do_not_widen_predictions(family, terms):
+    rng = np.random.default_rng(0)
+    (a, b), level = rng.normal(size=(2, 300)), rng.integers(3, size=300)
+    data = {"a": a, "b": b, "fahrenheit": 32 + 1.8 * a, "total": a + b}
+    data |= {f"d{each}": (level == each) * 1.0 for each in range(3)}
+    data["y"] = draw(rng, family, 0.5 * a - 0.3 * b + 0.4 * level)
+
+    def width(**options):
+        model = priorfit.fit(data, formula=f"y ~ {terms}", family=family, **options)
+        found = model.predict(data)
+        return np.mean(np.subtract(found["mean_upper"], found["mean_lower"]))
+
+    assert width() == pytest.approx(width(prior={"type": "normal", "scale": 10}), rel=0.2)

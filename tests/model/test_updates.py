@@ -205,7 +205,7 @@ GROWING = [
 def test_every_version_opens_as_ranges_and_levels_grow(family, terms):
     rng, reach = np.random.default_rng(0), np.linspace(1, 2, 300)
     x, z = rng.uniform(-1, 1, (2, 300)) * reach
-    labels = {name: rng.integers(3 * reach).astype(str) for name in "cgh"}
+    labels = {name: np.array(list("abcdef"))[rng.integers(3 * reach)] for name in "cgh"}
     data = {"x": x, "z": z, "d": rng.choice(["u", "v"], 300), "y": draw(rng, family, z / 2)}
     formula = "y ~ " + " + ".join(sorted(terms))
     model = priorfit.fit(rows_of(data | labels, slice(150)), formula=formula, family=family)

@@ -10,10 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from priorfit.core.arrays import TINY, Floats
+from priorfit.core.arrays import Floats
 from priorfit.core.failures import NotConverged
 from priorfit.core.kernels.compiled import Lines, Out, Vector, kernel
-from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.gram import LevelSquares
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.priors.penalty import Penalty
@@ -43,10 +42,6 @@ FAINT = 1e-7
 # With more coefficients than this share of the rows, a fit without priors says too little.
 CROWDED = 0.8
 LEAST_RIDGE, FEWEST_SPARE = 1e-15, 0.1  # a share of a cavity; and rows, for the noise
-# Rows for each adaptive column: from the first a hedge grows cheap, and from the second it is full.
-ROOMY = 3, 8
-# An estimate this many sds from the unpenalised one is trusted no more than that one is.
-DISTRUSTED, FEW_COLUMNS = 2.0, 6
 
 
 def is_crowded(problem: Problem) -> bool:
@@ -163,41 +158,6 @@ def softened(found: Solution, factors: Floats | None = None) -> Penalty:
 def _widened(own: LevelSquares, root: Floats, factors: Floats) -> LevelSquares:
     """Along each axis of the prior's root."""
     return own._replace(square=own.square @ (root / factors[own.columns[0]]) @ np.linalg.inv(root))
-
-
-def hedge(
-    found: Solution, fitted: Covariance, noise: float, reported: Callable[[Covariance], Covariance]
-) -> Floats | None:
-    """A move of the posterior's mean, and one more direction of its spread.
-
-    A middling effect is shrunk as if it were null, and that can bias other columns too. So each
-    interval reaches toward the one without the adaptive prior, and covers it once they clearly
-    disagree: a form of the limited translation of Efron and Morris (1971).
-    """
-    if not ((free := found.unshrunk) and (sites := found.scales.sites) and noise):
-        return None
-    sds = np.sqrt(reported(fitted).variances())
-    free_sds = np.maximum(np.sqrt(noise * reported(free.covariance).variances()), sds)
-    plain = ~(found.penalty.kinked | found.problem.priors.in_joint)
-    gaps = (free.point - found.minimum.point) * plain
-    # Among many columns small gaps are sure to arise, and all of them would widen each prediction.
-    usual = min(max(np.log(len(sites.columns) / FEW_COLUMNS) / 2, 0), DISTRUSTED / 2)
-    shares = np.clip((np.abs(gaps) / (free_sds + TINY) - usual) / (DISTRUSTED - usual), 0, 1) / 2
-    # A column that the others predict unusually well takes on the bias of their shrinkage.
-    sums, follows = free.squares.gram.first, found.problem.priors.unstated[0]
-    centred = free.squares.diagonal - follows * sums**2 / sums[0]
-    columns, inflation = sites.columns, free_sds**2 * centred
-    exposure = np.maximum(inflation[columns] / (np.median(inflation[columns]) + TINY), 1)
-    least = np.interp(exposure * found.problem.rows.count / len(columns), ROOMY, (0, 0.5))
-    shares[columns] = np.maximum(shares[columns], least * plain[columns])
-    wider = sds + shares * (free_sds - sds + np.maximum(np.abs(gaps) / 2 - free_sds / 5, 0))
-    # Its interval also leans to the unshrunk side, where the two together reach further.
-    toward = np.abs(gaps)
-    toward[columns] += (1 - 1 / exposure) * np.minimum(2 * (free_sds - sds), toward)[columns]
-    moves: Floats = np.sign(gaps) * np.array([shares * toward, np.sqrt(wider**2 - sds**2)])
-    # The intercept follows, so that the average row's predictor stays where it is.
-    moves[:, 0] = -moves[:, 1:] @ sums[1:] / sums[0] * follows
-    return moves
 
 
 @kernel

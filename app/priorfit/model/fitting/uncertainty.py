@@ -19,7 +19,8 @@ from priorfit.core.posterior.propagation import Approximation, approximate, conf
 from priorfit.core.posterior.sandwich import RowScores, Sandwich
 from priorfit.core.posterior.smearing import LOG_NORMAL, Smearing, residual_moments
 from priorfit.core.solve.solution import Fit, Solution
-from priorfit.core.tuning.adaptive import hedge, noise_and_df, softened
+from priorfit.core.tuning.adaptive import noise_and_df, softened
+from priorfit.core.tuning.hedge import hedge
 from priorfit.core.tuning.pooling import doubt
 from priorfit.model.fitting.diagnosis import Diagnosis, batch_rows
 from priorfit.model.fitting.drafting import Draft
