@@ -191,3 +191,38 @@ def test_a_small_update_under_student_noise_tunes_its_priors_as_the_refit_does()
     model = priorfit.fit(rows_of(data, slice(rows)), **asked)
     ours, theirs = model.update(rows_of(data, slice(rows, None))).to_dict(), fit(data, **asked)
     assert (abs(field(ours) - field(theirs)) < 0.01 * field(theirs, "sd")).all()
+
+
+def assert_predicts_as_the_refit(data, cuts, **options):
+    found = streamed(data, cuts, **options).predict(data)
+    refit = priorfit.fit(data, **options).predict(data)
+    sds = (refit["mean_upper"] - refit["mean_lower"]) / 4
+    assert np.quantile(np.abs(found["prediction"] - refit["prediction"]) / sds, 0.95) < 0.5
+    assert np.median((found["mean_upper"] - found["mean_lower"]) / sds) == pytest.approx(4, rel=0.1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_curve_whose_ends_the_sample_barely_sees(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=3000)
+    data = {"x": x, "y": draw(rng, "negative_binomial", 0.4 * x)}
+    options = {"family": "negative_binomial", "keep_rows": 200}
+    assert_predicts_as_the_refit(
+        data, [2000, 3000], formula="y ~ s(x, shape=increasing)", **options
+    )
+
+
+def test_an_outlier_that_is_not_held_does_not_drag_its_thin_level():
+    rng = np.random.default_rng(0)
+    x, g = rng.normal(size=1500), rng.integers(500, size=1500)
+    data = {"x": x, "g": g, "y": draw(rng, "student_t", 0.3 * x + 0.7 * rng.normal(size=500)[g])}
+    options = {"family": "student_t", "keep_rows": 200}
+    assert_predicts_as_the_refit(data, [750, 1000, 1500], formula="y ~ x + (1 + x | g)", **options)
+
+
+def test_a_straight_curve_is_not_stopped_by_the_rounding_of_its_roughness():
+    rng = np.random.default_rng(26)  # where that rounding outweighs a step's gain
+    x = rng.normal(size=60)
+    data = {"x": x, "y": draw(rng, "student_t", 0 * x)}
+    options = {"formula": "y ~ poly(x, 2) + s(x, shape=decreasing)", "family": "student_t"}
+    assert_predicts_as_the_refit(data, [30, 40, 50, 60], **options)

@@ -25,7 +25,7 @@ FEWEST_IN_A_COLUMN = 15
 ROWS_A_CORRECTED_COLUMN = 4
 # The least share of its curvature that a correction may leave to any direction.
 LEAST_CURVATURE = 0.05
-FADED = 1e-6
+LEAST_SEEN, FADED = 0.7, 1e-6
 # A sample with no events cannot tell the slopes' scale from a move of the intercept. This share of
 # all the rows' squared residuals is a ridge that then leaves the scale alone.
 RESCALING_RIDGE = 1e-3
@@ -191,7 +191,9 @@ def _moved(old: Quadratic, sample: Observations, family: Family, theta: Floats) 
     regressors = np.vstack([matrix.columns(thick), slopes / informations]) * roots
     departures = (new_slopes - slopes) / informations + growth * moves
     ridge = np.append(np.zeros(len(thick)), np.sqrt(RESCALING_RIDGE * max(old.pearson, 0)))
-    fitted = np.linalg.lstsq(np.vstack([regressors.T, ridge]), np.append(roots * departures, 0))[0]
+    unseen = np.pad(_unseen(old.gram.stored().block(thick), regressors[:-1]), ((0, 0), (0, 1)))
+    wanted = np.pad(roots * departures, (0, len(ridge)))
+    fitted = np.linalg.lstsq(np.vstack([regressors.T, unseen, ridge]), wanted)[0]
     correction, rescaling = np.zeros(len(step)), 1 + fitted[-1]
     correction[thick] = fitted[:-1]
     gram = old.gram.stored().scaled(growth)
@@ -207,10 +209,22 @@ def _moved(old: Quadratic, sample: Observations, family: Family, theta: Floats) 
     return Quadratic(theta, max(value, 0.0), slope, gram, pearson)
 
 
+def _unseen(whole: Floats, sampled: Floats) -> Floats:
+    """Rows to add to a sample, so that it has a share of the whole Gram matrix in every direction.
+
+    One that it barely sees, as a rare flag or a curve's far end, would get a wild correction.
+    """
+    units = np.sqrt(np.abs(whole.diagonal())) + ROOT_TINY
+    lacks, axes = np.linalg.eigh(
+        (LEAST_SEEN * whole - sampled @ sampled.T) / units / units[:, None]
+    )
+    return np.asarray(np.sqrt(lacks.clip(0))[:, None] * axes.T * units)
+
+
 def _derivatives(rows: Observations, eta: Floats) -> tuple[Floats, Floats, Floats, Floats]:
     """The deviance, the slope, the curvature that a summary keeps, and Pearson's square."""
-    deviances, slopes, curvature, information = rows.derivatives(eta)
-    kept = (curvature if rows.family.canonical else information) + np.full(len(eta), ROOT_TINY)
+    deviances, slopes, _, information = rows.derivatives(eta)
+    kept = rows.family.kept_share * information + np.full(len(eta), ROOT_TINY)
     return deviances, slopes, kept, slopes**2 / (information + ROOT_TINY)
 
 

@@ -107,6 +107,11 @@ class Rows(ABC):
         """Whether an expansion is so nearly true at θ that another is not worth its cost."""
         return False
 
+    def kept(self, theta: Floats) -> Quadratic:
+        """The deviance about θ, with the curvature that a summary keeps."""
+        found = self.expand(theta, expected=True)
+        return replace(found, gram=found.gram.stored().scaled(self.family.kept_share))
+
     def under(self, family: Family) -> Self:
         return replace(self, family=family)
 
@@ -165,6 +170,9 @@ class Summary(Rows):
         moved = self.quadratic.moved(theta)
         return replace(moved, gram=gram) if gram else moved
 
+    def kept(self, theta: Floats) -> Quadratic:
+        return self.expand(theta)
+
     def moments(self) -> StoredGram:
         return self.plain or self.quadratic.gram.stored()
 
@@ -202,8 +210,7 @@ class Summary(Rows):
     def without(self, rows: Rows) -> "Summary":
         """Less some of the rows that went into it."""
         theta, level = self.quadratic.point, self.null_quadratic.point
-        expected = not self.family.canonical
-        quadratics = rows.expand(theta, expected=expected), rows.intercept_only().expand(level)
+        quadratics = rows.kept(theta), rows.intercept_only().expand(level)
         moments, scores = rows.moments().stored(), rows.scores_on_grid(theta)
         return self.plus(Summary(self.family, rows.count, *quadratics, moments, scores), -1)
 
@@ -248,6 +255,9 @@ class Combined(Rows):
     def expand(self, theta: Floats, gram: Gram | None = None, expected: bool = False) -> Quadratic:
         total = reduce(Quadratic.plus, (part.expand(theta, gram, expected) for part in self.parts))
         return replace(total, gram=gram) if gram else total
+
+    def kept(self, theta: Floats) -> Quadratic:
+        return reduce(Quadratic.plus, (part.kept(theta) for part in self.parts))
 
     def moments(self) -> Gram:
         return reduce(StoredGram.plus, (part.moments().stored() for part in self.parts))

@@ -36,6 +36,14 @@ class Penalty:
             total += self.tail_weight @ np.log1p(gap**2 / self.tail_width)
         return float(total)
 
+    def rounding(self, point: Floats) -> float:
+        """Of its `value`. A straight curve's roughness is a sum of large terms that cancel."""
+        total = 0.0
+        for own in self.joint:
+            sizes = np.abs(point[own.columns]) @ np.sqrt(own.square.diagonal())
+            total += sizes @ sizes
+        return float(np.finfo(float).eps * total)
+
     @cached_property
     def kinked(self) -> Mask:
         """Where the penalty has a corner or a wall."""

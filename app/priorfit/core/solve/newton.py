@@ -113,7 +113,7 @@ def _search_line(at: Position, solution: Solution, reuse: bool) -> Position:
         penalty = replace(penalty, l0=0 * penalty.l0)
     inside = np.array_equal(penalty.clip(at.point), at.point)
     ceiling = here.value + penalty.value(at.point) if inside else np.inf
-    ceiling += RISE * (ceiling + here.gram.first[0] * at.unit**2)
+    ceiling += RISE * (ceiling + here.gram.first[0] * at.unit**2) + penalty.rounding(at.point)
     point = solution.minimum.point
     carried = here.gram if reuse and isinstance(here.gram, StoredGram) else None
     for _ in range(MOST_HALVINGS):

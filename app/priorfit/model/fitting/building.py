@@ -120,6 +120,7 @@ def _summary(fit: Fit, quadratic: Quadratic, theta: Floats) -> Summary:
     """Held rows are later taken out of it, so it stays where its curvature was found."""
     rows = fit.rows
     quadratic = quadratic.moved(theta) if rows.is_linear else quadratic
+    quadratic = quadratic if rows.family.convex else rows.kept(theta)
     plain = None if rows.is_linear else fit.problem.moments.stored()
     scores = rows.scores_on_grid(quadratic.point)
     return Summary(rows.family, rows.count, quadratic.stored(), fit.null.stored(), plain, scores)

@@ -100,6 +100,11 @@ class Family(ABC):
         level = float(self.link.eta(base + weights @ (target - base) / total))
         return level if offset is None else level - float(weights @ offset / total)
 
+    @property
+    def kept_share(self) -> float:
+        """Of a row's `information`, as its curvature in a summary."""
+        return 1.0
+
     def unit(self, at: Quadratic) -> float:
         """The move in η over which the curvature changes much."""
         return 1.0

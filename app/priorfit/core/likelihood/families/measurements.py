@@ -80,6 +80,15 @@ class StudentNoise(Gaussian):
         curvature = weight * np.maximum(2 * weight - 1, LEAST_CURVATURE)
         return reach * log1p(ratio), weight * residual, curvature, weight
 
+    @property
+    def kept_share(self) -> float:
+        """This gives Fisher's information on average.
+
+        An outlier's own curvature is all but zero, so its quadratic would pull a thin level far
+        past the outlier itself.
+        """
+        return (self.df + 1) / (self.df + 3)
+
     def anchor(self, target: Floats, weights: Floats | float = 1.0) -> Floats:
         return np.full(len(target), self.df / weights)
 
