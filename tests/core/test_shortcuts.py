@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import priorfit
-from priorfit.core.linalg import basis
+from priorfit.core.linalg import basis, precision
 from priorfit.core.solve import heavy_tails, starts
 from priorfit.core.tuning import paths, validation
 from priorfit.errors import InvalidInput
@@ -227,6 +227,25 @@ def test_a_sparse_basis_of_products_is_the_dense_one(monkeypatch, rows, prior):
         reply = fit(data, formula="y ~ x0*x1*x2*x3*x4*x5*x6", prior=prior)
         found.append([field(reply), field(reply, "sd")])
     assert_allclose(*found, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+@pytest.mark.parametrize("curve", ["x + s(x)", "x * a + s(x, shape=increasing)"])
+def test_a_curve_beside_groups_needs_no_qr(monkeypatch, curve, family):
+    rng, rows, found, factored = np.random.default_rng(0), 100_000, [], []
+    x, g, a = rng.normal(size=rows), rng.integers(40, size=rows), rng.choice(["a", "b"], rows)
+    y = draw(rng, family, np.tanh(x) + rng.normal(size=40)[g] / 2)
+    data, qr = {"x": x, "g": g, "a": a, "y": y}, precision.Orthogonal
+    monkeypatch.setattr(precision, "Orthogonal", lambda *parts: factored.append(1) or qr(*parts))
+    for by_qr in False, True:
+        if by_qr:
+            monkeypatch.setattr(precision.Blocked, "is_poor_through_curves", False)
+        model = priorfit.fit(data, formula=f"y ~ {curve} + (1 | g)", family=family)
+        found.append(model.predict({"x": [-3, 0, 1], "g": [0, 1, 99], "a": ["a", "b", "a"]}))
+        assert bool(factored) == by_qr
+    width = found[1]["mean_upper"] - found[1]["mean_lower"]
+    for name in "prediction", "mean_lower", "mean_upper":
+        assert_allclose((found[0][name] - found[1][name]) / width, 0, atol=1e-4)
 
 
 @pytest.mark.parametrize("levels", [127, 128, 129, 33_000])

@@ -122,6 +122,8 @@ class Matrix:
         if self.values is not None and 0 < self.codes.size * theta[0].size < FEW_CELLS:
             product += np.einsum("lr,lr...->r...", self.values, theta.take(self.codes, axis=0))
             return product
+        if self.values is not None and theta.ndim > 1:
+            return np.asarray(product + self.coded_part() @ theta[: self.size])
         for term, codes in enumerate(self.codes):
             found = theta.take(codes, axis=0)
             product += found if self.values is None else (found.T * self.values[term]).T

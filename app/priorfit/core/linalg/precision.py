@@ -85,7 +85,7 @@ def factorize(squares: LeastSquares, ridge: Floats, free: Indices) -> Precision:
     if by_curves and (factor := ByCurves(squares, ridge, free, curves)).condition > POOR_CONDITION:
         return factor
     blocked = Blocked(squares, ridge, free)
-    if blocked.condition > POOR_CONDITION:
+    if blocked.condition > POOR_CONDITION or blocked.is_poor_through_curves:
         return blocked
     if not np.isfinite(squares.diagonal + ridge).all():
         raise NotConverged(np.flatnonzero(~np.isfinite(squares.diagonal + ridge)))
@@ -149,6 +149,13 @@ def _eliminate(squares: LeastSquares, ridge: Floats, free: Indices, cut: int) ->
     return _latest[squares]
 
 
+def _cholesky(block: Floats, lengths: Floats) -> tuple[Floats, int, float]:
+    """The factor, the last column that it reached, and the condition at columns of unit length."""
+    upper, failed_at = lapack.dpotrf(block.T, overwrite_a=True)
+    condition = 0 if failed_at else lapack.dpocon(upper / lengths, 1)[0]
+    return upper, (failed_at or len(block)) - 1, condition
+
+
 class Blocked(Precision):
     """Cholesky's factor of what is left once the terms with many levels are eliminated.
 
@@ -176,9 +183,18 @@ class Blocked(Precision):
             self._factor(block, total[:cut])
 
     def _factor(self, block: Floats, diagonal: Floats) -> None:
-        self.upper, failed_at = lapack.dpotrf(block.T, overwrite_a=True)
-        self.weakest = (failed_at or len(block)) - 1
-        self.condition = 0 if failed_at else lapack.dpocon(self.upper / np.sqrt(diagonal), 1)[0]
+        self._lengths = np.sqrt(diagonal)
+        self.upper, self.weakest, self.condition = _cholesky(block, self._lengths)
+
+    @property
+    def is_poor_through_curves(self) -> bool:
+        """Then QR would win back no digits, as a curve's prior comes already squared."""
+        curves = [own.columns[0] for own in self.squares.joint if len(own.columns) == 1]
+        if not curves or self.condition < DEPENDENT:
+            return False
+        others = np.isin(self.free[: len(self.upper)], np.concatenate(curves), invert=True)
+        root, lengths = self.upper[:, others], self._lengths[others]
+        return not others.any() or _cholesky(root.T @ root, lengths)[2] > POOR_CONDITION
 
     def solve_free(self, scores: Floats) -> Floats:
         if not self.levels:
