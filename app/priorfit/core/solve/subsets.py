@@ -1,9 +1,7 @@
-"""L0 priors: a quick local search among subsets, and branch and bound to prove or better it."""
+"""L0 priors: a quick local search among subsets, whose result goes to `branching` for proof."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -14,6 +12,7 @@ from priorfit.core.kernels.compiled import Lines, Places, Vector, kernel
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.gram import DEPENDENT, StoredGram, picked
 from priorfit.core.linalg.precision import factorize
+from priorfit.core.solve.branching import Relaxed, Rules, branch_and_bound
 from priorfit.core.solve.newton import at_strengths_of, descend
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Fit, Goal
@@ -27,24 +26,6 @@ SOUND_VARIANCE, LEAST_PIVOT = 1e3, 100 * DEPENDENT
 MANY_LEVELS = 1_500
 BATCH = 48  # sweeps that are applied together
 FEW = 32  # entrants that get their lines together, and members whose swaps are tried first
-
-# The best objective with only some members allowed, prices aside; the least that losing each one
-# would add to it; and how much each seems to matter.
-Relaxed = tuple[float, Floats, Floats]
-
-
-class Rules(NamedTuple):
-    """What each option costs, and how many of each group may be taken."""
-
-    prices: Floats
-    groups: Indices
-    max_nonzero: Floats  # of each option's group
-    tie: float  # objectives this close are equal
-
-    def room(self, members: Indices) -> Floats:
-        """For each option, how many more of its group fit."""
-        taken = np.bincount(self.groups[members], minlength=self.groups.max(initial=0) + 1)
-        return self.max_nonzero - taken[self.groups]
 
 
 def best_subset(problem: Problem, fit: Fit, quick: bool) -> tuple[Mask, bool]:
@@ -164,7 +145,7 @@ class Choice:
             # other options do by chance.
             chance = tableau.value / self.fit.rows.count * (count - len(members)) / 4
             budget = 1.5 * (-tableau.gains[members] > chance).all()
-        return _branch_and_bound(self._solved, rules, members, objective, 0 if quick else budget)
+        return branch_and_bound(self._solved, rules, members, objective, 0 if quick else budget)
 
     @cached_property
     def _square(self) -> Floats:
@@ -190,7 +171,7 @@ class Choice:
                 if (found := fit.solution.objective + rules.prices[proposal].sum()) >= objective:
                     break
                 members, objective, near = proposal, found, Choice(fit)
-            return _branch_and_bound(self._refitted, rules, members, objective, budget)
+            return branch_and_bound(self._refitted, rules, members, objective, budget)
         return members, False
 
     def _refit(self, members: Indices) -> Fit:
@@ -323,43 +304,3 @@ def _best_swap(
                 if open_ and pivot > LEAST_PIVOT:
                     best, gone, new = pull * pull / pivot - prices[at] - lost, member, at
     return gone, new
-
-
-def _branch_and_bound(
-    relax: Callable[[Indices], Relaxed],
-    rules: Rules,
-    best: Indices,
-    objective: float,
-    budget: float,
-) -> tuple[Indices, bool]:
-    """The best subset found, and whether the search was complete.
-
-    Dropping options can only raise the deviance, so a set's fit bounds all of its subsets
-    (Furnival and Wilson 1974). Child i keeps the i most important open options and drops the next.
-    """
-    count = len(rules.prices)
-    waiting = [(-np.inf, NO_INDICES, np.arange(count))]
-    while waiting:
-        bound, kept, open_ = waiting.pop()
-        if bound >= objective - rules.tie:
-            continue
-        room = rules.room(kept)
-        open_ = open_[room[open_] > 0]
-        members = np.concatenate([kept, open_])
-        if (budget := budget - max(len(members) / count, 0.1)) < 0:
-            return best, False
-        value, costs, importance = relax(members)
-        whole = value + rules.prices[members].sum()
-        if -np.inf < whole < objective - rules.tie and rules.room(members).min() >= 0:
-            best, objective = members, whole
-        order = np.argsort(-importance[len(kept) :])
-        open_, floor = open_[order], value + rules.prices[kept].sum()
-        left = dict(zip(rules.groups[open_].tolist(), room[open_].tolist(), strict=True))
-        for place, cost in enumerate(costs[len(kept) :][order].tolist()):
-            if floor + cost < objective - rules.tie:
-                waiting.append((floor + cost, np.append(kept, open_[:place]), open_[place + 1 :]))
-            floor += rules.prices[open_[place]]
-            left[group := rules.groups[open_[place]]] -= 1
-            if left[group] < 0 or floor >= objective - rules.tie:
-                break
-    return best, True
