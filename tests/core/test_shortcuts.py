@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import priorfit
-from priorfit.core.linalg import basis, precision
+from priorfit.core.linalg import basis, blocked, factors
 from priorfit.core.solve import heavy_tails, starts
 from priorfit.core.tuning import paths, validation
 from priorfit.errors import InvalidInput
@@ -235,11 +235,11 @@ def test_a_curve_beside_groups_needs_no_qr(monkeypatch, curve, family):
     rng, rows, found, factored = np.random.default_rng(0), 100_000, [], []
     x, g, a = rng.normal(size=rows), rng.integers(40, size=rows), rng.choice(["a", "b"], rows)
     y = draw(rng, family, np.tanh(x) + rng.normal(size=40)[g] / 2)
-    data, qr = {"x": x, "g": g, "a": a, "y": y}, precision.Orthogonal
-    monkeypatch.setattr(precision, "Orthogonal", lambda *parts: factored.append(1) or qr(*parts))
+    data, qr = {"x": x, "g": g, "a": a, "y": y}, factors.Orthogonal
+    monkeypatch.setattr(factors, "Orthogonal", lambda *parts: factored.append(1) or qr(*parts))
     for by_qr in False, True:
         if by_qr:
-            monkeypatch.setattr(precision.Blocked, "is_poor_through_curves", False)
+            monkeypatch.setattr(blocked.Blocked, "is_poor_through_curves", False)
         model = priorfit.fit(data, formula=f"y ~ {curve} + (1 | g)", family=family)
         found.append(model.predict({"x": [-3, 0, 1], "g": [0, 1, 99], "a": ["a", "b", "a"]}))
         assert bool(factored) == by_qr

@@ -6,10 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import linalg
 from scipy.interpolate import make_smoothing_spline
 
 import priorfit
-from priorfit.core.linalg import precision
+from priorfit.core.linalg import blocked, by_curves, factors
+from priorfit.core.linalg.basis import Basis
+from priorfit.core.linalg.gram import LevelSquares, StoredGram
+from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
+from priorfit.core.solve import corners
+from priorfit.design import layout
 from priorfit.errors import InvalidInput
 from tests.support.fits import FAMILIES, codes, draw, rows_of
 
@@ -201,23 +207,71 @@ def test_each_level_has_its_own_curve_and_mean():
         model.predict({"x": [0.5], "g": [2]})
 
 
-@pytest.mark.parametrize(
-    ("family", "right"),
-    [("poisson", "z + s(x, by=g)"), ("gaussian", "s(z, k=8) + s(x, by=g) + (1 + z | h)")],
-)
-def test_eliminating_many_curves_changes_nothing(monkeypatch, family, right):
+def by_levels(family, curves, groups=70):
     data, rng = wave(3000, family), np.random.default_rng(0)
-    data |= {
-        "g": np.arange(3000) % 17,
-        "h": rng.integers(70, size=3000),
-        "z": rng.normal(size=3000),
-    }
-    options, found = {"formula": f"y ~ {right}", "family": family}, []
-    for fewest in (precision.MANY_CURVED, np.inf):
-        monkeypatch.setattr(precision, "MANY_CURVED", fewest)
-        reply = priorfit.fit(data, **options).predict(data)
+    others = {"h": rng.integers(groups, size=3000), "z": rng.normal(size=3000)}
+    return data | others | {"g": np.arange(3000) % curves, "f": rng.integers(curves, size=3000)}
+
+
+@pytest.mark.parametrize(
+    ("family", "right", "curves", "groups"),
+    [
+        ("poisson", "z + s(x, by=g)", 17, 1),
+        ("gaussian", "s(z, k=8) + s(x, by=g) + (1 + z | h)", 17, 70),
+        ("gaussian", "s(x, by=g, k=8) + s(z, by=g, k=6)", 30, 1),
+        ("gaussian", "s(x, by=g, k=8) + s(z, by=f, k=6)", 30, 1),
+        ("gaussian", "s(x, by=g, k=12) + (1 | h)", 70, 300),
+        ("gaussian", "z + s(x, by=g, shape=increasing)", 30, 1),
+    ],
+)
+def test_eliminating_many_curves_changes_nothing(monkeypatch, family, right, curves, groups):
+    data, found = by_levels(family, curves, groups), []
+    for fewest in (by_curves.MANY_CURVED, np.inf):
+        monkeypatch.setattr(by_curves, "MANY_CURVED", fewest)
+        reply = priorfit.fit(data, formula=f"y ~ {right}", family=family).predict(data)
         found.append(np.array([reply["prediction"], reply["mean_upper"]]))
+        monkeypatch.setattr(blocked, "SPARSE", 0)
     assert 0 < np.abs(found[0] - found[1]).max() < 1e-6
+
+
+def test_many_curves_beside_crossed_levels_have_their_exact_fit(monkeypatch):
+    data, found = by_levels("gaussian", 70, 400), []
+    monkeypatch.setattr(layout, "FEW_CELLS", 0)
+    for dense in 0, np.inf:
+        monkeypatch.setattr(layout, "ALWAYS_DENSE", dense)
+        reply = priorfit.fit(data, formula="y ~ s(x, by=g, k=5) + (1 + z | h)").predict(data)
+        found.append(reply["prediction"])
+    assert 0 < np.abs(found[0] - found[1]).max() < 1e-6
+
+
+def test_curves_that_a_stand_in_couples_are_not_eliminated():
+    rng, columns = np.random.default_rng(0), 1 + np.arange(400).reshape(-1, 10)
+    gram = linalg.block_diag(1, *(root @ root.T for root in rng.normal(size=(40, 10, 20))))
+    joint, zeros = (LevelSquares(columns, np.tile(np.eye(10), (40, 1, 1))),), np.zeros(401)
+    for coupling in 0, 1:
+        quadratic = Quadratic(zeros, 0, zeros, StoredGram(gram + coupling), 0)
+        factor = factors.factorize(
+            LeastSquares(quadratic, Basis(zeros), joint), zeros, np.arange(401)
+        )
+        inverse = np.linalg.inv(gram + coupling + np.diag(np.arange(401) > 0))
+        assert isinstance(factor, by_curves.ByCurves) != coupling
+        assert_allclose(factor.variances(), inverse.diagonal())
+
+
+@pytest.mark.parametrize("brisk", [0, corners.BRISK_ROUNDS])
+def test_many_monotone_curves_beside_a_lasso_need_no_active_set(monkeypatch, brisk):
+    data, found = by_levels("gaussian", 30), []
+    data["y"] += data["z"] / 5
+    options = {"formula": "y ~ z + f + h + s(x, by=g, shape=decreasing)", "posterior": False}
+    options["priors"] = {name: {"type": "laplace", "lambda": 40} for name in "zfh"}
+    with monkeypatch.context() as patch:
+        patch.setattr(corners, "BRISK_ROUNDS", brisk)
+        patch.setattr(corners.WorkingSet, "descend", lambda *_: pytest.fail("an active set"))
+        found.append(priorfit.fit(data, **options).coefficients()["estimate"])
+    monkeypatch.setattr(corners, "MANY_CORNERS", np.inf)
+    found.append(priorfit.fit(data, **options).coefficients()["estimate"])
+    assert_allclose(*found, atol=1e-6)
+    assert np.array_equal(*(np.equal(estimates, 0) for estimates in found))
 
 
 @pytest.mark.parametrize("right", ["s(x)", "s(x, shape=increasing) + (1 + x | g)"])
@@ -226,7 +280,7 @@ def test_a_curve_beside_more_columns_than_rows_needs_no_stored_factor(monkeypatc
     data |= {f"z{at}": rng.normal(size=100) for at in range(200)} | {"g": np.arange(100) % 5}
     options, found = {"formula": f"y ~ . + {right}", "prior": "normal"}, []
     for fewest in (0, np.inf):
-        monkeypatch.setattr(precision, "MANY_BESIDE_CURVES", fewest)
+        monkeypatch.setattr(factors, "MANY_BESIDE_CURVES", fewest)
         reply = priorfit.fit(data, **options).predict(data)
         found.append(np.array([reply["prediction"], reply["mean_upper"]]))
     assert 0 < np.abs(found[0] - found[1]).max() < 1e-6

@@ -32,3 +32,10 @@ def enlarged(table: Floats, rows: int, columns: int) -> Floats:
     larger = np.empty((rows, columns))
     larger[: table.shape[0], : table.shape[1]] = table
     return larger
+
+
+def places_among(chosen: Indices, size: int) -> Indices:
+    """For each number below `size`, where it stands among the chosen, or −1."""
+    places = np.full(size, -1)
+    places[chosen] = np.arange(len(chosen))
+    return places

@@ -28,6 +28,11 @@ class Basis:
         return not (len(self.coupled) or np.count_nonzero(self.lift))
 
     @cached_property
+    def _lifted(self) -> int:
+        """The columns up to the last with a lift. The many of levels and curves seldom have one."""
+        return int(self.lift.nonzero()[0].max(initial=-1)) + 1
+
+    @cached_property
     def absolute(self) -> "Basis":
         """The same change were none of its parts to cancel, which is how errors pass through it."""
         return self if self.is_identity else Basis(abs(self.lift), self.coupled, abs(self.block))
@@ -46,7 +51,8 @@ class Basis:
         """Bᵀ slope: products with the columns of Z as products with those of Z B."""
         if self.is_identity:
             return slope.copy()
-        pulled: Floats = slope + np.multiply.outer(self.lift[: len(slope)], slope[0])
+        pulled = slope.astype(np.result_type(slope, self.lift))
+        pulled[: self._lifted] += np.multiply.outer(self.lift[: self._lifted], slope[0])
         if len(self.coupled):
             pulled[self.coupled] += self.block.T @ slope[self.coupled]
         return pulled

@@ -71,7 +71,7 @@ class Covariance:
 
     def level_squares(self, columns: Indices) -> Floats:
         """For each level of a term, a row of `columns`, the square among them."""
-        span, width = slice(columns[0, 0], columns[-1, -1] + 1), columns.shape[1]
+        span, width = sliced(columns.ravel()), columns.shape[1]
         squares = row_squares(self.shared[span], width)
         return squares + row_squares(self.own[span], width) if self.own.size else squares
 

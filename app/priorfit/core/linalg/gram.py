@@ -23,10 +23,18 @@ MANY_LEVELS = 1000
 
 
 class LevelSquares(NamedTuple):
-    """One square, repeated down a diagonal."""
+    """Small squares down a diagonal."""
 
-    columns: Indices  # a row for each repeat
-    square: Floats
+    columns: Indices  # a row for each level
+    squares: Floats  # one for each curve, or one for all levels
+
+    @property
+    def are_curves(self) -> bool:
+        return len(self.squares) == len(self.columns)
+
+    @property
+    def diagonals(self) -> Floats:
+        return self.squares.diagonal(0, 1, 2)
 
     @property
     def span(self) -> slice:
@@ -87,12 +95,14 @@ class StoredGram:
         head = self.panel.shape[1]
         if among.max(initial=0) < head:
             return picked(np.ascontiguousarray(self.panel), wanted, among)
-        rows, in_head = np.zeros((len(wanted), len(self.panel))), wanted < head
-        rows[in_head] = self.panel[:, wanted[in_head]].T
-        if not in_head.all():
-            rows[~in_head, :head] = self.panel[wanted[~in_head]]
-            rows[~in_head, head:] = self._of_levels()[wanted[~in_head] - head].toarray()
-        return rows.take(among, axis=1)
+        cells, down, across = np.zeros((len(wanted), len(among))), wanted < head, among < head
+        panel, levels = np.ascontiguousarray(self.panel), among[~across]
+        cells[:, across] = picked(panel, wanted, among[across])
+        cells[np.ix_(down, ~across)] = picked(panel, levels, wanted[down]).T
+        if not down.all():
+            rows = self._of_levels()[wanted[~down] - head][:, levels - head].tocoo()
+            cells[np.flatnonzero(~down)[rows.row], np.flatnonzero(~across)[rows.col]] = rows.data
+        return cells
 
     def _of_levels(self) -> sparse.csr_array:
         """All that lies outside the panel and its transpose."""
@@ -142,17 +152,18 @@ class StoredGram:
         return StoredGram(self.panel + other.panel, self.tail + other.tail, links, self.middle)
 
     def plus_squares(self, added: Sequence[LevelSquares]) -> "StoredGram":
-        panel, tail, links, head = self.panel.copy(), self.tail, self.links, self.panel.shape[1]
-        for columns, square in added:
+        panel, tail, links, head = self.panel, self.tail, self.links, self.panel.shape[1]
+        panel = panel.copy() if any(own.span.start < head for own in added) else panel
+        for columns, squares in added:
             if columns[0, 0] < head:
-                panel[columns[:, :, None], columns[:, None, :]] += square
+                panel[columns[:, :, None], columns[:, None, :]] += squares
             elif links is not None and columns[0, 0] < self._tail_start:
                 own = columns - head
-                cells = np.broadcast_arrays(square, own[:, :, None], own[:, None])
+                cells = np.broadcast_arrays(squares, own[:, :, None], own[:, None])
                 values, *places = (part.ravel() for part in cells)
                 links = links + _halved(sparse.coo_array((values, places)), links.shape[0])
             else:
-                tail = tail + square
+                tail = tail + squares
         return StoredGram(panel, tail, links, self.middle)
 
     def level_squares(self, columns: Indices) -> Floats:
@@ -203,18 +214,18 @@ def by_level(squares: Floats, rows: Floats) -> Floats:
     if rows.ndim == 1 and squares.shape[1] == 1:
         return squares.ravel() * rows
     if len(squares) > MANY_LEVELS:
-        return np.asarray(_stacked(squares) @ rows)
+        return np.asarray(stacked(squares) @ rows)
     return (squares @ rows.reshape(*squares.shape[:2], rows.size // len(rows))).reshape(rows.shape)
 
 
-def _stacked(squares: Floats) -> sparse.bsr_array:
+def stacked(squares: Floats) -> sparse.bsr_array:
     places = np.arange(len(squares) + 1, dtype=np.int32)
     return sparse.bsr_array((squares, places[:-1], places), (squares[..., 0].size,) * 2)
 
 
 def block_diagonal(squares: Sequence[Floats]) -> sparse.csr_array:
     """Of some terms' stacks of small squares."""
-    parts = [_stacked(stack).tocsr() for stack in squares]
+    parts = [stacked(stack).tocsr() for stack in squares]
     return parts[0] if len(parts) == 1 else sparse.block_diag(parts, format="csr")
 
 

@@ -154,7 +154,7 @@ class CrossedLevels(SeparateLevels):
             return self._assembled(modes, self._probed(modes, PROBES_AT_ONCE, PROBING_BUDGET))
         exact -= modes @ modes.T
         last = np.zeros_like(self.roots)
-        add_squares_under(*compressed(cross), np.ascontiguousarray(exact), last)
+        add_squares_under(*compressed(cross, last.shape[1]), np.ascontiguousarray(exact), last)
         missed = [squares_in(exact[span, span], width) for span, width in self._spans[:-1]]
         return self._assembled(modes, [*missed, last])
 

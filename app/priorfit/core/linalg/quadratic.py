@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from priorfit.core.arrays import TINY, Floats, Indices
+from priorfit.core.arrays import TINY, Floats, Indices, places_among
 from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.gram import LevelSquares, Runs, StoredGram
@@ -143,17 +143,17 @@ class LeastSquares:
     def add_joint(self, cells: Floats, wanted: Indices, among: Indices) -> Floats:
         for own in self.joint:
             first, end = own.span.start, own.span.stop
-            if len(rows := ((first <= wanted) & (wanted < end)).nonzero()[0][:, None]):
-                columns = ((first <= among) & (among < end)).nonzero()[0]
-                level, down = np.divmod(wanted[rows] - first, len(own.square))
-                other, across = np.divmod(among[columns] - first, len(own.square))
-                cells[rows, columns] += (level == other) * own.square[down, across]
+            if len(rows := ((first <= wanted) & (wanted < end)).nonzero()[0]):
+                levels, down = np.divmod(wanted[rows] - first, own.columns.shape[1])
+                columns = places_among(among, len(self.quadratic.point))[own.columns[levels]]
+                lines, present = own.squares[levels % len(own.squares), down], columns >= 0
+                cells[rows[present.nonzero()[0]], columns[present]] += lines[present]
         return cells
 
     def _with_joint(self, diagonal: Floats) -> Floats:
         diagonal = diagonal.copy()
-        for columns, square in self.joint:
-            diagonal[columns] += square.diagonal()
+        for own in self.joint:
+            diagonal[own.columns] += own.diagonals
         return diagonal
 
     @cached_property

@@ -13,6 +13,7 @@ from priorfit.core.linalg.passes import column_sums, products
 from priorfit.core.threads import in_parallel, spans
 
 FIRST_ROOM = 500_000  # cells
+MOSTLY_ZEROS = 10  # columns for each cell of a row, past which a pass is quicker than their product
 PRODUCTS_A_CELL = 10  # in a matrix product, take as long as one cell in a pass
 
 
@@ -93,6 +94,8 @@ class RowGram:
         return self._places[wanted]
 
     def block(self, wanted: Indices) -> Floats:
+        if len(wanted) > MOSTLY_ZEROS * self.matrix.width and self.matrix.head <= self.matrix.rows:
+            return self.stored().block(wanted)
         places = self._keep(wanted)
         rows = self._kept[places]
         return rows @ rows.T

@@ -15,7 +15,8 @@ from scipy import special
 from priorfit.core.arrays import TINY, Floats, Indices, Mask
 from priorfit.core.failures import NotConverged, Unidentified
 from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.linalg.precision import Precision, factorize
+from priorfit.core.linalg.factors import factorize
+from priorfit.core.linalg.precision import Precision
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.priors.penalty import Penalty
 

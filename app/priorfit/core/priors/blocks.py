@@ -6,7 +6,7 @@ al. 2013).
 """
 
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 from scipy.linalg import lapack
@@ -15,15 +15,28 @@ from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.lazy import cached_property
 
 OFF_ZERO = 0.5
-CURVE_OFF_ZERO = 0.15  # many curves are in truth straight
 # Levels that the rows cannot tell apart would let a scale run off, so it also has a half-normal
 # prior, at which the term varies this many times as much as the target.
 WIDEST = 25.0
 FIRST_SHARE = 0.1  # of the signal, which a term starts with
 # A scale that the data all but ignore still gets a finite step.
 LEAST_FREEDOM, LEAST_VARIANCE = 1e-9, 1e-30
-ROUGHNESS_ROUNDING = 1e-14
 CONSTANT_SLOPE = 1e-12  # the share that is added to a metric's diagonal, to keep it invertible
+
+
+class BlockFit(NamedTuple):
+    """What a fit says of a block, with a row for each level."""
+
+    gaps: Floats  # u, the coefficients less their prior's `loc`
+    moved: Floats  # u, and twice any shift that the posterior's skew gives it
+    covariances: Floats
+    growth: float  # the factor by which φ is about to move
+
+    @property
+    def squares(self) -> Floats:
+        """The sum of u uᵀ."""
+        squares = self.gaps.T @ self.moved
+        return (squares + squares.T) / 2
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,7 @@ class Block:
     @property
     def root(self) -> Floats:
         """Of the covariance of one level's coefficients, with a column for each of its axes."""
-        return np.diag(np.sqrt(self.variances))
+        return np.sqrt(self.variances)[..., None] * np.eye(self.width)
 
     @property
     def precision(self) -> Floats:
@@ -72,52 +85,10 @@ class Block:
         """The `logs` to start from, which may be those of an earlier `covariance`."""
         return np.log([self.signal])
 
-    def improved(self, squares: Floats, covariances: Floats, growth: float) -> Floats:
-        """Better `logs`, from the sum over levels of the fit's u uᵀ, and each level's covariance.
-
-        `growth` is the factor by which φ is about to move. This step is MacKay's (1992), with
-        `signal` as one pseudo-observation to keep τ off zero.
-        """
-        freedom = max(len(covariances) - covariances.sum() / self.variance, LEAST_FREEDOM)
-        return np.log([(max(squares.item(), 0) + self.signal) / (freedom + 1)])
-
-
-@dataclass(frozen=True)
-class Roughness(Block):
-    """A curve's precision: `structure` / τ², plus `fixed` / `signal` where that says nothing."""
-
-    structure: Floats = field(kw_only=True)
-    fixed: Floats = field(kw_only=True)
-    # The eigenvalues of `structure` over those of `fixed`. Far out in x, `fixed` is the stronger.
-    spectrum: Floats = field(kw_only=True)
-
-    @property
-    def precision(self) -> Floats:
-        return self.structure / self.variance + self.fixed / self.signal
-
-    @property
-    def _share(self) -> float:
-        """The term's share of the signal at τ = 1, were its coefficients independent."""
-        return float(self.metric.trace() / self.structure.diagonal().max()) + TINY
-
-    def first(self, covariance: Floats | None) -> Floats:
-        return np.log([FIRST_SHARE / self._share])
-
-    def learnt(self, covariance: Floats) -> tuple[float, float]:
-        """The sum over its bends of the share that the rows set, and of that share's square."""
-        own = self.structure / self.variance
-        shares = lapack.dgesv(self.precision, own)[2] - covariance @ own
-        return float(shares.trace()), float(np.vdot(shares, shares.T))
-
-    def improved(self, squares: Floats, covariances: Floats, growth: float) -> Floats:
-        """The step of Fellner (1986) and Schall (1991)."""
-        structure, variance = self.structure, self.variance
-        penalised = (self.spectrum / (self.spectrum + variance / self.signal)).sum()
-        freedom = max(penalised - np.vdot(structure, covariances) / variance, LEAST_FREEDOM)
-        # A straight line's roughness is all rounding, which must not decide the scale.
-        rounding = ROUGHNESS_ROUNDING * structure.diagonal() @ squares.diagonal()
-        total = max(np.vdot(structure, squares) + rounding, 0) + CURVE_OFF_ZERO * variance
-        return np.log([total / (freedom + variance * self._share / WIDEST)])
+    def improved(self, fit: BlockFit) -> Floats:
+        """Better `logs`, by MacKay's step (1992). `signal` is a pseudo-observation, off zero."""
+        freedom = max(len(self.columns) - fit.covariances.sum() / self.variance, LEAST_FREEDOM)
+        return np.log([(max(fit.squares.item(), 0) + self.signal) / (freedom + 1)])
 
 
 @dataclass(frozen=True)
@@ -130,9 +101,9 @@ class Levels(Block):
         start = FIRST_SHARE / (self.metric + TINY) if covariance is None else covariance
         return np.log(start.ravel())
 
-    def improved(self, squares: Floats, covariances: Floats, growth: float) -> Floats:
-        variance, freedom = growth * self.variance, 1 - covariances.ravel() / self.variance
-        score = squares[0, 0] / variance - freedom.sum() - variance * self.metric[0, 0] / WIDEST
+    def improved(self, fit: BlockFit) -> Floats:
+        variance, freedom = fit.growth * self.variance, 1 - fit.covariances.ravel() / self.variance
+        score = fit.squares[0, 0] / variance - freedom.sum() - variance * self.metric[0, 0] / WIDEST
         return np.log([variance * scored(score, freedom @ freedom)])
 
 
@@ -182,8 +153,9 @@ class CorrelatedLevels(Levels):
             return _logarithm(FIRST_SHARE * np.eye(self.width))
         return _logarithm(self._whitener @ covariance @ self._whitener.T)
 
-    def improved(self, squares: Floats, covariances: Floats, growth: float) -> Floats:
+    def improved(self, fit: BlockFit) -> Floats:
         """In the coordinates where Σ is the identity, and with each square as a line of cells."""
+        squares, covariances, growth = fit.squares, fit.covariances, fit.growth
         (root, into), width, ones = self._axes, self.width, np.eye(self.width)
         freedom = ones.ravel() - covariances.reshape(-1, width**2) @ _both_sides(into).T
         score = into @ squares @ into.T / growth - growth * root.T @ root / WIDEST + OFF_ZERO * ones

@@ -40,7 +40,7 @@ class Penalty:
         """Of its `value`. A straight curve's roughness is a sum of large terms that cancel."""
         total = 0.0
         for own in self.joint:
-            sizes = np.abs(point[own.columns]) @ np.sqrt(own.square.diagonal())
+            sizes = np.vecdot(np.abs(point[own.columns]), np.sqrt(own.diagonals))
             total += sizes @ sizes
         return float(np.finfo(float).eps * total)
 
@@ -80,7 +80,8 @@ class Penalty:
         """Minus half the gradient of the quadratic terms."""
         score = self.ridge * (self.loc - point)
         for own in self.joint:
-            score[own.span] -= (point[own.span].reshape(own.columns.shape) @ own.square).ravel()
+            levels = point[own.span].reshape(len(own.squares), -1, own.columns.shape[1])
+            score[own.span] -= (levels @ own.squares).ravel()
         return score
 
     def unbounded(self, freed: Mask) -> "Penalty":

@@ -63,7 +63,7 @@ class Scales:
         """The variance of each pool's tuned prior."""
         variances = np.full(count, self.unseen)
         for block in self.blocks:
-            variances[block.pool] = block.variances[0]
+            variances[block.pool] = block.variances.flat[0]
         return variances
 
     def penalty(
@@ -77,9 +77,10 @@ class Scales:
         for block in self.blocks:
             variances[block.columns] = block.variances
             if block.width > 1:
-                square = (noise if block.scale else tuned_at) * block.precision
+                squares = (noise if block.scale else tuned_at) * block.precision
+                squares = squares.reshape(-1, block.width, block.width)
                 widening = 1 if self.factors is None else self.factors[block.columns[0, 0]]
-                joint.append(LevelSquares(block.columns, square / widening))
+                joint.append(LevelSquares(block.columns, squares / widening))
         if self.factors is not None:
             variances *= self.factors
         strengths = priors.strengths(noise, variances * (noise / tuned_at), searched)

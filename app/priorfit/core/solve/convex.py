@@ -8,9 +8,8 @@ import numpy as np
 from priorfit.core.arrays import Floats, Indices
 from priorfit.core.failures import NotConverged, Unidentified
 from priorfit.core.lazy import cached_property
-from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.linalg.levels import CrossedLevels
-from priorfit.core.linalg.precision import Blocked, Precision, Wide, factorize
+from priorfit.core.linalg.factors import factorize
+from priorfit.core.linalg.precision import Precision
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.priors.penalty import Penalty
 from priorfit.core.solve.corners import MOST_ROUNDS, Conditions, choose_face
@@ -51,8 +50,8 @@ class Minimum:
         if ridge.any():
             freedom = np.maximum(freedom - ridge * self.variances, 0)
         for own in self.penalty.joint:
-            held = self.level_covariances(own.columns) * own.square
-            freedom[own.span] -= held.reshape(own.columns.size, -1) @ np.ones(len(own.square))
+            held = self.level_covariances(own.columns) * own.squares
+            freedom[own.span] -= held.reshape(own.columns.size, -1) @ np.ones(held.shape[1])
         return freedom
 
     def effective(self, rows: float) -> float:
@@ -66,10 +65,6 @@ class Minimum:
         variances[self.face] = self.precision.variances()
         return variances
 
-    @cached_property
-    def covariance(self) -> Covariance:
-        return self.precision.covariance(rough=True)
-
     def covariance_with(self, columns: Indices) -> Floats:
         """A few columns of H⁻¹."""
         picked = np.zeros((len(self.point), len(columns)))
@@ -80,9 +75,7 @@ class Minimum:
         if columns.shape[1] == 1:
             return self.variances[columns][..., None]
         if (first := int(columns[0, 0])) not in self._level_covariances:
-            factor = self.precision
-            among = factor.among_weak if isinstance(factor, Wide) else self.covariance
-            self._level_covariances[first] = among.level_squares(columns)
+            self._level_covariances[first] = self.precision.level_squares(columns)
         return self._level_covariances[first]
 
     def stepped(self) -> "Minimum":
@@ -107,6 +100,9 @@ def minimize_convex(squares: LeastSquares, penalty: Penalty, start: Floats) -> M
     smooth = None
     if 0 < np.count_nonzero(penalty.kinked) < FEW_CORNERS * len(start):
         with suppress(Unidentified):
+            # In tuning the face seldom changes, and its factor is wanted anyway.
+            if not len(conditions.broken((kept := found.stepped()).point)):
+                return kept
             free = np.flatnonzero(penalty.movable & ~penalty.kinked)
             smooth = factorize(squares, penalty.ridge, free)
     for attempt in range(MOST_ROUNDS):
@@ -126,5 +122,4 @@ def minimize_convex(squares: LeastSquares, penalty: Penalty, start: Floats) -> M
 
 def _is_direct(factor: Precision) -> bool:
     """Whether its step is exact but for a few digits, and so needs no check."""
-    direct = isinstance(factor, Blocked) and not isinstance(factor.levels, CrossedLevels)
-    return direct and factor.condition > SOUND and not len(factor.squares.basis.coupled)
+    return factor.is_direct and factor.condition > SOUND and not len(factor.squares.basis.coupled)

@@ -4,8 +4,10 @@ import numpy as np
 
 from priorfit.core.arrays import NO_INDICES, TINY, Floats, Indices
 from priorfit.core.kernels.active_set import ActiveSet, fill_excess
+from priorfit.core.linalg.blocked import Blocked
+from priorfit.core.linalg.by_curves import factor_by_curves
 from priorfit.core.linalg.gram import DEPENDENT, StoredGram
-from priorfit.core.linalg.precision import Blocked, Precision
+from priorfit.core.linalg.precision import Precision
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.priors.penalty import Penalty
 
@@ -18,10 +20,11 @@ ALL_COORDINATES = 300
 MOST_ADMITTED, NEARLY = 100, 0.95
 FIRST_ROOM = 776  # coordinates; growing past it costs a copy, and 768 would share cache sets
 MOST_ROUNDS = 200
-MANY_CORNERS = 500  # among levels
+MANY_CORNERS = 500  # among levels or curves
 DAMPING, FAINTER = 1e-7, 1e-4  # a share of each curvature; and of that, where ties are held anyway
 ARMIJO = 1.5  # a step may go this far, where the minimum along it is at 1
-BRISK_ROUNDS = 8  # of projected Newton, which seldom needs more but for ties
+BRISK_ROUNDS = 8  # of projected Newton or pivoting, which need more only for ties or cycles
+SHARE_PIVOTED = 0.8  # after those
 # Of interior steps: the share of the duality gap that each aims at, and at which they end; how far
 # each goes to the boundary; and the share by which weights are shaken, to leave just one minimum.
 CENTRING, CLOSED, INSIDE, SHAKE = 0.05, 1e-8, 0.99, 0.02
@@ -120,8 +123,9 @@ class WorkingSet:
 
 def choose_face(conditions: Conditions, start: Floats, smooth: Precision | None) -> Floats:
     """The minimum, for which any `smooth` coordinates are first solved in terms of the others."""
-    if (point := projected_newton(conditions, start)) is not None:
-        return point
+    for method in projected_newton, _pivot_curves:
+        if (point := method(conditions, start)) is not None:
+            return point
     if not smooth:
         (working := WorkingSet(conditions, start)).descend(conditions.penalty.lasso)
         return working.point
@@ -135,6 +139,37 @@ def choose_face(conditions: Conditions, start: Floats, smooth: Precision | None)
     point = start + step - responses @ (active.point - start[kinked])
     point[kinked] = active.point
     return point
+
+
+def _pivot_curves(conditions: Conditions, start: Floats) -> Floats | None:
+    """The minimum if many curves have walls, by block pivoting (Júdice and Pires 1994).
+
+    Each step goes to the minimum on a face, past any edge, and all that are then wrong change
+    sides. In the end a random few wait each time, which breaks any cycle.
+    """
+    squares, penalty, point = conditions.squares, conditions.penalty, start.copy()
+    if sum(np.count_nonzero(penalty.kinked[own.span]) for own in squares.joint) < MANY_CORNERS:
+        return None
+    face, corner, random = penalty.face(point), penalty.clip(penalty.loc), np.random.default_rng(0)
+    sides = np.sign(point - penalty.loc) * penalty.lasso
+    for count in range(MOST_ROUNDS):
+        if not (factor := factor_by_curves(squares, penalty.ridge, np.flatnonzero(face))):
+            break
+        point += factor.solve(conditions.score(point) - sides / 2)
+        edges = np.where([sides > 0, sides < 0], corner, [penalty.lower, penalty.upper])
+        score, inside = conditions.score(point), np.clip(point, *edges)
+        broken = conditions.excess(point, score, conditions.slack(point)) > 1
+        if not (wrong := np.where(face, point != inside, broken)).any():
+            return point
+        wrong &= (count < BRISK_ROUNDS) | (random.random(len(point)) < SHARE_PIVOTED)
+        sides = np.where(face, sides, _sides(penalty, point, score))
+        point, face = np.where(wrong, inside, point), face ^ wrong
+    return None
+
+
+def _sides(penalty: Penalty, point: Floats, score: Floats) -> Floats:
+    """The lasso's slope, on the side of its corner where each coordinate is or wants to go."""
+    return np.sign(np.where(point == penalty.loc, score, point - penalty.loc)) * penalty.lasso
 
 
 def projected_newton(conditions: Conditions, point: Floats) -> Floats | None:
@@ -160,7 +195,7 @@ def projected_newton(conditions: Conditions, point: Floats) -> Floats | None:
         broken = conditions.excess(point, score, conditions.slack(point)) > 1
         if count >= BRISK_ROUNDS and (broken & face).any():
             broken &= face  # A tied level seems to violate until the others have settled.
-        sides = np.sign(np.where(point == penalty.loc, score, point - penalty.loc)) * penalty.lasso
+        sides = _sides(penalty, point, score)
         edges = np.where([sides > 0, sides < 0], corner, [penalty.lower, penalty.upper])
         free = np.flatnonzero(face | broken)
         if (factor := Blocked(squares, penalty.ridge + damping, free)).condition < DEPENDENT:

@@ -12,6 +12,7 @@ from priorfit.core.arrays import Floats
 from priorfit.core.failures import NotConverged, Separated, Unidentified
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.rows import Rows
+from priorfit.core.linalg.by_curves import many_curves
 from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.priors.penalty import Penalty
@@ -119,7 +120,9 @@ def _search_line(at: Position, solution: Solution, reuse: bool) -> Position:
     for _ in range(MOST_HALVINGS):
         there = at.rows.expand(basis.apply(point), carried)
         if there.value + penalty.value(point) <= ceiling and np.isfinite(there.slope).all():
-            squares = LeastSquares(there.corrected_by(here) if carried else there, basis)
+            if carried and not many_curves(penalty.joint):  # A correction would couple them all.
+                there = there.corrected_by(here)
+            squares = LeastSquares(there, basis)
             if squares.quadratic.gram is carried and penalty.is_smooth and not penalty.joint:
                 squares.factored = solution.minimum.penalty.ridge, solution.minimum.precision
             return Position(at.rows, squares, point, exact=carried is None)

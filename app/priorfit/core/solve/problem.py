@@ -19,8 +19,8 @@ from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Rows
 from priorfit.core.linalg.basis import Basis, square_of
+from priorfit.core.linalg.factors import check_identified, factorize
 from priorfit.core.linalg.gram import DEPENDENT, Runs, StoredGram, picked
-from priorfit.core.linalg.precision import check_identified, factorize
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic, in_new_columns
 from priorfit.core.linalg.row_gram import Gram, RowGram
 from priorfit.core.priors.penalty import Priors

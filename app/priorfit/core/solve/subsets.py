@@ -10,8 +10,8 @@ from priorfit.core.arrays import NO_INDICES, ROOT_TINY, Floats, Indices, Mask
 from priorfit.core.failures import NoAnswer
 from priorfit.core.kernels.compiled import Lines, Places, Vector, kernel
 from priorfit.core.lazy import cached_property
+from priorfit.core.linalg.factors import factorize
 from priorfit.core.linalg.gram import DEPENDENT, StoredGram, picked
-from priorfit.core.linalg.precision import factorize
 from priorfit.core.solve.branching import Relaxed, Rules, branch_and_bound
 from priorfit.core.solve.newton import at_strengths_of, descend
 from priorfit.core.solve.problem import Problem

@@ -157,7 +157,8 @@ def softened(found: Solution, factors: Floats | None = None) -> Penalty:
 
 def _widened(own: LevelSquares, root: Floats, factors: Floats) -> LevelSquares:
     """Along each axis of the prior's root."""
-    return own._replace(square=own.square @ (root / factors[own.columns[0]]) @ np.linalg.inv(root))
+    widened = root / factors[own.columns[: len(own.squares), None]]
+    return own._replace(squares=own.squares @ widened @ np.linalg.inv(root))
 
 
 @kernel

@@ -10,11 +10,11 @@ import numpy as np
 from priorfit.core.arrays import TINY, Floats
 from priorfit.core.likelihood.partitioned import Partitioned
 from priorfit.core.linalg.basis import Basis
-from priorfit.core.linalg.precision import Blocked
+from priorfit.core.linalg.blocked import Blocked
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.linalg.row_gram import RowGram
 from priorfit.core.posterior.few_events import skew_score
-from priorfit.core.priors.blocks import Block
+from priorfit.core.priors.blocks import Block, BlockFit
 from priorfit.core.priors.penalty import Penalty
 from priorfit.core.priors.scales import UNTUNED, Scales, Sites
 from priorfit.core.solve.convex import Minimum
@@ -34,7 +34,6 @@ FASTEST_FALL = 0.25  # of φ, in one Newton step
 LONGEST_STEP = 1.0  # of the logarithm of a variance, likewise
 INNER_SHARE = 1e-3  # of the last move of the scales: how closely the next minimum is found
 OVERSHOOT = 5  # a minimum that moves a predictor this far says nothing of the scales
-MANY_CURVES = 40  # So many scales are those of a smooth by level.
 HASTY_ROUNDS = 4  # of tuning at each strength of a path
 TIE_BREAKER = 1e-11  # a share of each column's curvature
 
@@ -163,7 +162,7 @@ class _Search:
         start = np.concatenate([[np.log(self.noise)], *(block.logs for block in blocks)])
         if not once:
             rounds = HASTY_ROUNDS * (self._hasty and bool(blocks))
-            moving = fixed_point(improve, start, tolerance, rounds, len(start) > MANY_CURVES)
+            moving = fixed_point(improve, start, tolerance, rounds)
             found[0].at_jump = moving and not rounds
             return found[0]
         move = improve(start) - start
@@ -251,8 +250,8 @@ class _Search:
             else:
                 own *= self.problem.coordinates.units[columns] ** 2
                 covariances = block.variance * (1 - minimum.freedom[columns, None])
-            squares = own.T @ moved[columns]
-            steps.append(block.improved((squares + squares.T) / 2, covariances, noise / self.noise))
+            fit = BlockFit(own, moved[columns], covariances, noise / self.noise)
+            steps.append(block.improved(fit))
         return np.concatenate(steps)
 
     def _better_noise(self, found: Solution) -> float:
@@ -284,7 +283,8 @@ def first_scales(problem: Problem) -> Scales:
     blocks = [Block(own, pool=at, signal=share) for at, own in pools.items()]
     for block in priors.blocks:
         if block.width > 1:
-            metric = np.einsum("lab->ab", problem.moments.level_squares(block.columns))
+            metric = problem.moments.level_squares(block.columns)
+            metric = np.einsum("lab->ab", metric) if block.exchangeable else metric
         else:
             metric = problem.moments.diagonal[block.columns].sum(keepdims=True)
         blocks.append(replace(block, metric=metric / (total * signal), signal=signal))

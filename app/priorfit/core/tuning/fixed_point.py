@@ -12,18 +12,14 @@ ACCELERATED_ROUNDS, MEMORY = 30, 5
 COLLINEAR, LARGEST_JUMP = 1e-8, 0.05  # of the last moves; and in the unknowns, which are logs
 CLOSING_ROUNDS, ONWARD, BACK = 100, 1.2, 0.4  # factors on a stride, as it goes on or turns back
 PAST_THE_JUMP = 1e-6
-SECANT_SLOPES = 0.05, 2
 
 Improver = Callable[[Floats], Floats]
 
 
-def fixed_point(
-    improve: Improver, at: Floats, tolerance: float, rounds: int = 0, apart: bool = False
-) -> bool:
+def fixed_point(improve: Improver, at: Floats, tolerance: float, rounds: int = 0) -> bool:
     """Call `improve` until it returns its argument, by Anderson's method (1965), or jumps there.
 
     Returns whether it did not stand still. With a number of `rounds`, it then goes no further.
-    Unknowns that are `apart` hardly interact.
     """
     results: list[Floats] = []
     moves: list[Floats] = []
@@ -32,12 +28,6 @@ def fixed_point(
         move = result - at
         if np.abs(move).max() < tolerance:
             return False
-        if apart and len(moves) == 1 and np.abs(move).sum() < np.abs(moves).sum():
-            # Each goes by its own secant, as a few past moves cannot tell so many rates apart.
-            slopes = (moves[-1] - move) / (at - results[-1] + moves[-1])
-            leap = move / np.clip(np.nan_to_num(slopes, nan=1), *SECANT_SLOPES) - move
-            results, moves, at = [result], [move], result + np.clip(leap, -1, 1)
-            continue
         first = max(len(moves) - min(int(np.count_nonzero(move)), MEMORY), 0)
         if moves and move @ move > moves[-1] @ moves[-1]:
             # The past misleads, but for a step that overshot: the point lies within that.

@@ -6,7 +6,7 @@ import numpy as np
 
 from priorfit.core.arrays import TINY, Floats
 from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.linalg.precision import factorize
+from priorfit.core.linalg.factors import factorize
 from priorfit.core.solve.convex import Minimum
 from priorfit.core.solve.solution import Solution
 
@@ -31,7 +31,7 @@ def hedge(
     if not ((free := found.unshrunk) and (sites := found.scales.sites) and noise):
         return None
     sds = np.sqrt(reported(fitted).variances())
-    free_sds = np.sqrt(noise * reported(free.covariance).variances())
+    free_sds = np.sqrt(noise * reported(free.precision.rough).variances())
     kinked, joint, columns = found.penalty.kinked, found.problem.priors.in_joint, sites.columns
     gaps, plain = free.point - found.minimum.point, ~(kinked | joint)
     # Where the rows cannot tell columns apart, the mixture's widest component still holds.

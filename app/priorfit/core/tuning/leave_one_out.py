@@ -13,7 +13,7 @@ from priorfit.core.failures import NoAnswer
 from priorfit.core.likelihood.families import Family
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.linalg.precision import factorize
+from priorfit.core.linalg.factors import factorize
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Goal
 from priorfit.core.threads import in_parallel

@@ -9,7 +9,8 @@ from scipy import special
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.linalg.quadratic import LeastSquares
-from priorfit.core.priors.blocks import CURVE_OFF_ZERO, LEAST_FREEDOM, OFF_ZERO, Block, Roughness
+from priorfit.core.priors.blocks import LEAST_FREEDOM, OFF_ZERO, Block
+from priorfit.core.priors.roughness import CURVE_OFF_ZERO, Roughness
 from priorfit.core.solve.convex import Minimum
 from priorfit.core.solve.solution import Solution
 
@@ -147,11 +148,11 @@ def doubt(found: Solution, df: float) -> Floats:
             widening = ratio**2 * (own - OFF_ZERO) / own
             excess = np.maximum((widening - 1) / reliability, _faintness(own, reliability))
         elif isinstance(block, Roughness):
-            [covariance] = found.minimum.level_covariances(block.columns)
-            learnt, squares = block.learnt((found.scales.noise or 1.0) * covariance)
+            covariances = found.minimum.level_covariances(block.columns)
+            learnt, squares = block.learnt((found.scales.noise or 1.0) * covariances)
             # The rows keep a tuned scale up by this much. With less, it rests on its wide prior.
             is_tuned = learnt > CURVE_OFF_ZERO / 2
-            excess = is_tuned * FOR_BIAS * _faintness(*_satterthwaite(learnt, squares))
+            excess = (is_tuned * FOR_BIAS * _faintness(*_satterthwaite(learnt, squares)))[:, None]
         else:
             continue
         factors[block.columns] += excess * (excess > UNNOTICED)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
@@ -11,7 +10,8 @@ from scipy import special
 
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.lazy import cached_property
-from priorfit.core.priors.blocks import Block, Roughness
+from priorfit.core.priors.blocks import Block
+from priorfit.core.priors.roughness import Roughness
 from priorfit.design.expressions import bad_formula
 from priorfit.design.inputs import Inputs
 from priorfit.design.syntax import Special, Variable
@@ -130,9 +130,11 @@ class Smooth(Term):
             (lower if self.direction > 0 else upper)[1:] = 0
         structure, straight = splines.roughness, 1 if splines.cyclic else 2
         spectrum = np.maximum(np.linalg.eigvalsh(structure)[straight:], 0) * WIDEST_HEIGHT**2
-        curve = partial(Roughness, structure=structure, fixed=fixed, spectrum=spectrum)
-        by_curve = np.arange(self.size).reshape(-1, 1, splines.size)
-        return [curve(columns, bounds=(lower, upper)) for columns in by_curve]
+        columns, bounds = np.arange(self.size).reshape(-1, splines.size), (lower, upper)
+        prior = Roughness(
+            columns, bounds=bounds, structure=structure, fixed=fixed, spectrum=spectrum
+        )
+        return [prior] if self.size else []
 
     def grown(self, inputs: Inputs) -> Self:
         """Its knots always span the data, so that new splines can leave the old rows' fit alone."""
