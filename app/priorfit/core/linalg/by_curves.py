@@ -76,7 +76,7 @@ def _longest_levels(gram: StoredGram, terms: list[LevelSquares]) -> Indices:
 def _match(gram: StoredGram, one: LevelSquares, other: LevelSquares) -> bool:
     """Whether each curve meets only its like. Where the deviance has a stand-in, all may meet."""
     within = gram.panel[one.columns[..., None], other.columns[:, None]]
-    return bool(np.count_nonzero(within) == np.count_nonzero(gram.panel[one.span, other.span] != 0))
+    return bool(np.count_nonzero(within) == (gram.cells[one.span, other.span] != 0).sum())
 
 
 class ByCurves(Precision):

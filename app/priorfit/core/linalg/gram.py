@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.kernels.compiled import Lines, Out, Places, kernel
+from priorfit.core.lazy import cached_property
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.threads import in_parallel, spans
 
@@ -20,6 +21,7 @@ NO_TAIL: Floats = np.empty((0, 1, 1))
 # The share by which a diagonal must grow to keep a singular matrix's Cholesky factor sound.
 STIFFENING = 1e-7
 MANY_LEVELS = 1000
+MANY_COLUMNS, MANY_CELLS, SPARSE = 200, 1_000_000, 0.1  # of a panel; and the share that is filled
 
 
 class LevelSquares(NamedTuple):
@@ -41,7 +43,7 @@ class LevelSquares(NamedTuple):
         return slice(self.columns[0, 0], self.columns[-1, -1] + 1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class StoredGram:
     """A symmetric matrix whose last columns, those of the terms with many levels, are sparse.
 
@@ -76,11 +78,25 @@ class StoredGram:
         diagonal[self._tail_start :] = self.tail.diagonal(0, 1, 2).ravel()
         return diagonal
 
+    @cached_property
+    def cells(self) -> Any:
+        """The panel, as a sparse matrix if it is large and curves or levels leave it empty."""
+        if self.panel.shape[1] < MANY_COLUMNS or self.panel.size < MANY_CELLS:
+            return self.panel
+        if np.count_nonzero(filled := self.panel != 0) > SPARSE * filled.size:
+            return self.panel
+        places = np.divmod(np.flatnonzero(filled), filled.shape[1])
+        return sparse.csr_array((self.panel[places], places), filled.shape)
+
+    @cached_property
+    def _beside_head(self) -> Any:
+        return self.cells[self.panel.shape[1] :].T
+
     def times(self, vector: Floats) -> Floats:
         head, start = self.panel.shape[1], self._tail_start
-        product = self.panel @ vector[:head]
+        product: Floats = self.cells @ vector[:head]
         if len(self.tail):
-            product[:head] += self.panel[head:].T @ vector[head:]
+            product[:head] += self._beside_head @ vector[head:]
             product[start:] += by_level(self.tail, vector[start:])
         if self.links is not None:
             product[head:] += self.links @ vector[head:] + self.links.T @ vector[head:]
@@ -213,7 +229,7 @@ def by_level(squares: Floats, rows: Floats) -> Floats:
     """Each level's square times that level's rows. NumPy is slow on many small products."""
     if rows.ndim == 1 and squares.shape[1] == 1:
         return squares.ravel() * rows
-    if len(squares) > MANY_LEVELS:
+    if len(squares) > MANY_LEVELS and rows.size < MANY_COLUMNS * len(rows):
         return np.asarray(stacked(squares) @ rows)
     return (squares @ rows.reshape(*squares.shape[:2], rows.size // len(rows))).reshape(rows.shape)
 

@@ -93,7 +93,8 @@ def total_rows(
     (deviance, pearson), slope, lower, diagonal = found
     if not with_gram:
         return RowSums(float(deviance), float(pearson), slope[:-1], None)
-    _mirror(lower, diagonal, panel := np.empty((count, head)))
+    _mirror(lower, diagonal, head, height)
+    panel = np.ascontiguousarray(lower[:count, :head])
     if single and not _suits_singles(panel):
         matrix.single = False
         return total_rows(matrix, outcomes, theta, with_gram, curvatures)
@@ -245,12 +246,11 @@ def _weighed(weight: float, number: float) -> float:
 
 
 @kernel
-def _mirror(lower: Lines, diagonal: Lines, panel: Out[Lines]) -> None:
-    """A symmetric panel from its lower triangle, which lacks the categories' diagonal."""
-    for row in range(len(panel)):
-        for column in range(min(row + 1, panel.shape[1])):
-            panel[row, column] = lower[row, column]
-    for row in range(panel.shape[1]):
-        panel[row, row] += diagonal[row, 0]
+def _mirror(panel: Out[Lines], diagonal: Lines, head: int, tiled: int) -> None:
+    """Fill in the categories' diagonal, and the upper triangle, which is zero past the tile's."""
+    for row in range(head):
+        cells = panel[row]
+        cells[row] += diagonal[row, 0]
         for column in range(row):
-            panel[column, row] = panel[row, column]
+            if cells[column] or row < tiled:  # A write down a column misses the cache.
+                panel[column, row] = cells[column]

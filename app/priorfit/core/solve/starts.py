@@ -84,13 +84,14 @@ def _from_sample(
     """The rows are drawn in short runs, which share cache lines."""
     runs = np.random.default_rng(0).integers(rows.length // RUN, size=_sample_size(rows) // RUN)
     sample = _rough(rows.take((RUN * np.sort(runs)[:, None] + np.arange(RUN)).ravel()))
-    share, basis = sample.length / rows.length, problem.coordinates.basis
-    sample = replace(sample, weights=sample.weights / share)
-    level = LeastSquares(sample.expand(problem.level, expected=True), basis)
-    start = Position(sample, level, basis.invert(problem.level))
-    fit = fit_from(problem, replace(goal, leeway=SAMPLE_LEEWAY), start)
-    gram, theta = fit.position.squares.quadratic.gram, fit.theta
-    seen, whole = level.quadratic.gram.diagonal + TINY, problem.moments.diagonal + TINY
+    share, rough = sample.length / rows.length, replace(goal, leeway=SAMPLE_LEEWAY)
+    # Rows that each weigh as many would have the scales of curves and groups tuned to their noise.
+    weight = 1 if problem.priors.blocks else 1 / share
+    sample = replace(sample, weights=sample.weights * weight)
+    pilot = replace(problem, rows=sample, given=None, lenient=True) if weight == 1 else problem
+    fit = fit_from(pilot, rough, level := at_level(pilot, sample))
+    gram, theta = fit.position.squares.quadratic.gram.stored().scaled(1 / share / weight), fit.theta
+    seen, whole = level.squares.quadratic.gram.diagonal + TINY, problem.moments.diagonal + TINY
     misjudged = np.abs(np.log(seen / seen[0] / (whole / whole[0]))).max()
     typical = misjudged < TYPICAL
     if not typical:
@@ -151,6 +152,13 @@ def _from_columns_in_play(
 
 def _narrowed(rows: Observations, columns: Indices) -> Observations:
     return replace(rows, matrix=replace(rows.matrix, curved=columns))
+
+
+def at_level(problem: Problem, rows: Rows) -> Position:
+    """Far from the fit, the expected curvature is the safer."""
+    level, basis = problem.level, problem.coordinates.basis
+    squares = LeastSquares(rows.expand(level.copy(), expected=True), basis)
+    return Position(rows, squares, basis.invert(level))
 
 
 def position_at(

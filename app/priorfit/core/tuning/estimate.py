@@ -14,7 +14,7 @@ from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
 from priorfit.core.solve.newton import PATIENCE, Solver, at_strengths_of, descend
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Fit, Goal, Position, Solution
-from priorfit.core.solve.starts import first_position, position_at
+from priorfit.core.solve.starts import at_level, first_position, position_at
 from priorfit.core.solve.subsets import best_subset
 from priorfit.core.tuning.evidence import settle
 from priorfit.core.tuning.fixed_point import fixed_point
@@ -66,7 +66,7 @@ def _fit(problem: Problem, goal: Goal, before: Fit | None) -> Fit:
     if not problem.rows.family.convex and (central := problem.rows.central()):
         # Outliers that lie far out in a column can hold the fit in a mode of their own.
         with suppress(NoAnswer):
-            pilot = _fit_from(problem, goal, position_at(problem, problem.level, rows=central))
+            pilot = _fit_from(problem, goal, at_level(problem, central))
             rows = problem.rows.under(pilot.rows.family)
             rival = _fit_from(problem, goal, position_at(problem, pilot.theta, rows=rows))
             return min(fit, rival, key=_scaled_objective)
