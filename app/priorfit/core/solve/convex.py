@@ -15,8 +15,9 @@ from priorfit.core.priors.penalty import Penalty
 from priorfit.core.solve.corners import MOST_ROUNDS, Conditions, choose_face
 
 SOUND = 1e-4  # a reciprocal condition number
-# Where fewer than this share of coordinates have corners, the others are best eliminated.
-FEW_CORNERS = 0.1
+# Where fewer than this share of coordinates have corners, the others are best eliminated. Among
+# many it may be half, as the others are then mostly levels or curves, with a quick factor.
+FEW_CORNERS, MANY_COLUMNS = 0.1, 400
 
 
 @dataclass
@@ -97,8 +98,8 @@ def minimize_convex(squares: LeastSquares, penalty: Penalty, start: Floats) -> M
     """The active set chooses the face. Steps on it win back the digits that raw powers lose."""
     squares = squares.under(penalty.joint)
     found, conditions = Minimum(squares, penalty, penalty.clip(start)), Conditions(squares, penalty)
-    smooth = None
-    if 0 < np.count_nonzero(penalty.kinked) < FEW_CORNERS * len(start):
+    smooth, corners = None, np.count_nonzero(penalty.kinked)
+    if 0 < corners < (FEW_CORNERS if len(start) < MANY_COLUMNS else 0.5) * len(start):
         with suppress(Unidentified):
             # In tuning the face seldom changes, and its factor is wanted anyway.
             if not len(conditions.broken((kept := found.stepped()).point)):
