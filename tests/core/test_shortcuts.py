@@ -9,8 +9,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import priorfit
-from priorfit.core.linalg import basis, blocked, factors
-from priorfit.core.solve import heavy_tails, starts
+from priorfit.core.linalg import basis, blocked, factors, gram
+from priorfit.core.solve import corners, heavy_tails, starts
 from priorfit.core.tuning import paths, validation
 from priorfit.errors import InvalidInput
 from priorfit.limits import Limits
@@ -246,6 +246,63 @@ def test_a_curve_beside_groups_needs_no_qr(monkeypatch, curve, family):
     width = found[1]["mean_upper"] - found[1]["mean_lower"]
     for name in "prediction", "mean_lower", "mean_upper":
         assert_allclose((found[0][name] - found[1][name]) / width, 0, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_monotone_curve_beside_a_lasso_on_many_levels_is_found_by_pivoting(monkeypatch, family):
+    rng, rows = np.random.default_rng(0), 8_000
+    x, g = rng.normal(size=rows), rng.integers(600, size=rows)
+    data = {
+        "x": x,
+        "g": [f"g{at}" for at in g],
+        "y": draw(rng, family, np.tanh(3 * x) + rng.normal(size=600)[g] / 2),
+    }
+    options = {"formula": "y ~ g + s(x, shape=increasing)", "family": family, "posterior": False}
+    options["prior"] = {"type": "laplace", "lambda": 8}
+    options["priors"] = {"s(x, shape=increasing)": {"type": "normal", "scale": 5}}
+    with monkeypatch.context() as patch:
+        patch.setattr(corners, "_interior_point", lambda *_: pytest.fail("projected steps stalled"))
+        pivoted = field(fit(data, **options))
+    monkeypatch.setattr(corners, "MANY_CORNERS", np.inf)
+    assert_allclose(pivoted, field(fit(data, **options)), atol=1e-6)
+
+
+def test_a_sparse_panel_has_the_dense_ones_products():
+    rng = np.random.default_rng(0)
+    panel = rng.normal(size=(1500, 900)) * (rng.random((1500, 900)) < 0.01)
+    panel[:900] += panel[:900].T.copy()
+    stored = gram.StoredGram(panel, rng.random((600, 1, 1)))
+    assert stored.cells.nnz == np.count_nonzero(panel)
+    for vectors in rng.normal(size=1500), rng.normal(size=(1500, 3)):
+        assert_allclose(stored.times(vectors), stored.square() @ vectors, atol=1e-12)
+
+
+def test_a_start_from_some_of_the_rows_does_not_tune_curves_to_their_noise(monkeypatch):
+    rng, rows, found = np.random.default_rng(0), 100_000, []
+    x, g = rng.uniform(-5, 5, rows), rng.integers(30, size=rows)
+    data = {"x": x, "g": g, "y": draw(rng, "binomial", np.tanh(x) * rng.uniform(0.2, 1, 30)[g])}
+    start = starts._from_sample
+    monkeypatch.setattr(
+        starts, "_from_sample", lambda *parts: found.append(start(*parts)) or found[0]
+    )
+    model = priorfit.fit(data, formula="y ~ s(x, by=g)", family="binomial", posterior=False)
+    assert np.abs(found[0].squares.quadratic.point[1:]).max() < 3
+    assert np.abs(model.coefficients()["estimate"]).max() < 3
+
+
+def test_bias_is_not_looked_for_in_each_of_thousands_of_levels():
+    rng, rows = np.random.default_rng(0), 12_000
+    g, h = rng.integers(3_000, size=rows), rng.integers(4_000, size=rows)
+    data = {
+        "g": [f"g{at}" for at in g],
+        "h": h,
+        "y": draw(rng, "gaussian", rng.normal(size=4_000)[h]),
+    }
+    tracemalloc.start()
+    priorfit.fit(data, formula="y ~ g + (1 | h)", prior="normal")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 150e6  # One column of H⁻¹ for each level of g takes 160 MB.
 
 
 @pytest.mark.parametrize("levels", [127, 128, 129, 33_000])

@@ -123,7 +123,7 @@ class WorkingSet:
 
 def choose_face(conditions: Conditions, start: Floats, smooth: Precision | None) -> Floats:
     """The minimum, for which any `smooth` coordinates are first solved in terms of the others."""
-    for method in projected_newton, _pivot_curves:
+    for method in _pivot_curves, projected_newton:
         if (point := method(conditions, start)) is not None:
             return point
     if not smooth:
@@ -142,18 +142,25 @@ def choose_face(conditions: Conditions, start: Floats, smooth: Precision | None)
 
 
 def _pivot_curves(conditions: Conditions, start: Floats) -> Floats | None:
-    """The minimum if many curves have walls, by block pivoting (Júdice and Pires 1994).
+    """The minimum if curves have walls, among many corners: block pivoting (Júdice and Pires 1994).
 
     Each step goes to the minimum on a face, past any edge, and all that are then wrong change
-    sides. In the end a random few wait each time, which breaks any cycle.
+    sides. In the end a random few wait each time, which breaks any cycle. A projected step would
+    be short, as a curve's coefficients are tightly coupled.
     """
     squares, penalty, point = conditions.squares, conditions.penalty, start.copy()
-    if sum(np.count_nonzero(penalty.kinked[own.span]) for own in squares.joint) < MANY_CORNERS:
+    walls = sum(np.count_nonzero(penalty.kinked[own.span]) for own in squares.joint)
+    by_levels = walls and _many_levels_have_corners(conditions)
+    if not by_levels and walls < MANY_CORNERS:
         return None
     face, corner, random = penalty.face(point), penalty.clip(penalty.loc), np.random.default_rng(0)
     sides = np.sign(point - penalty.loc) * penalty.lasso
     for count in range(MOST_ROUNDS):
-        if not (factor := factor_by_curves(squares, penalty.ridge, np.flatnonzero(face))):
+        free, ridge = np.flatnonzero(face), penalty.ridge
+        factor = factor_by_curves(squares, ridge, free) or (
+            by_levels and Blocked(squares, ridge, free)
+        )
+        if not (factor and factor.is_sound):
             break
         point += factor.solve(conditions.score(point) - sides / 2)
         edges = np.where([sides > 0, sides < 0], corner, [penalty.lower, penalty.upper])
@@ -165,6 +172,17 @@ def _pivot_curves(conditions: Conditions, start: Floats) -> Floats | None:
         sides = np.where(face, sides, _sides(penalty, point, score))
         point, face = np.where(wrong, inside, point), face ^ wrong
     return None
+
+
+def _many_levels_have_corners(conditions: Conditions) -> bool:
+    """Levels of one coefficient, which a blocked factor can hold or free one by one."""
+    kinked = conditions.penalty.kinked
+    if len(kinked) < MANY_CORNERS or not isinstance(
+        gram := conditions.squares.alone.gram, StoredGram
+    ):
+        return False
+    narrow = all(width == 1 for _, width in gram.runs)
+    return bool(narrow and kinked[gram.panel.shape[1] :].sum() >= MANY_CORNERS)
 
 
 def _sides(penalty: Penalty, point: Floats, score: Floats) -> Floats:
@@ -179,10 +197,7 @@ def projected_newton(conditions: Conditions, point: Floats) -> Floats | None:
     nearly tie those steps are short, and it starts again from `_interior_point`.
     """
     squares, penalty, kinked = conditions.squares, conditions.penalty, conditions.penalty.kinked
-    if len(point) < MANY_CORNERS or not isinstance(gram := squares.alone.gram, StoredGram):
-        return None
-    unfit = any(width > 1 for _, width in gram.runs)
-    if unfit or kinked[gram.panel.shape[1] :].sum() < MANY_CORNERS:
+    if not _many_levels_have_corners(conditions):
         return None
     gram = squares.gram.stored()
     damping, corner = DAMPING * squares.diagonal + TINY, penalty.clip(penalty.loc)

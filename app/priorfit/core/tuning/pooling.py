@@ -18,7 +18,8 @@ from priorfit.core.solve.solution import Solution
 FALSE_OUTLIER, FALSE_CONFOUNDING = 0.02, 0.01
 # Biases in posterior sds: one that matters, and what may be left of it.
 NOTABLE_BIAS, BIAS_LEFT = 0.4, 0.05
-MOST_COMPARED = 50  # levels of another term, for their bias to be looked at
+# Of another term, for their bias to be looked at: pooled levels, and any. Each takes two solves.
+MOST_POOLED, MOST_LEVELS = 50, 500
 MOST_TESTED = 2_000  # columns, if they outnumber the rows: the test is cubic in them
 TAIL = 0.025  # where the widened prior matches Student's t
 T_WIDENING = 2.4  # there t² is about 1 + this / df times the normal's
@@ -80,8 +81,8 @@ def confounding(
     minimum, priors, noise = linear or _linear(found), found.problem.priors, found.noise or 0.0
     compared = minimum.penalty.face(minimum.point) & ~priors.in_joint
     compared[0] = compared[block.columns] = False
-    for other in priors.blocks:
-        compared[other.columns] &= len(other.columns) <= MOST_COMPARED
+    most = np.where(priors.in_block, MOST_POOLED, MOST_LEVELS)
+    compared &= (priors.pool == 0) | (np.bincount(priors.pool)[priors.pool] <= most)
     columns = np.flatnonzero(compared & (noise > 0))
     if not len(columns):
         return columns, np.empty(0)
