@@ -207,6 +207,16 @@ def test_each_level_has_its_own_curve_and_mean():
         model.predict({"x": [0.5], "g": [2]})
 
 
+@pytest.mark.parametrize("curve", ["s(x, shape=increasing)", "s(x, by=g)"])
+@pytest.mark.parametrize("seed", range(8))
+def test_an_exact_line_is_fitted_exactly(curve, seed):
+    x = np.random.default_rng(seed).random(2000)
+    data = {"x": x, "g": np.arange(2000) % 16, "y": 2 * x}
+    found = priorfit.fit(data, formula=f"y ~ {curve}").predict(data)
+    for name in "prediction", "mean_lower", "mean_upper":
+        assert_allclose(found[name], 2 * x, atol=1e-3)
+
+
 def by_levels(family, curves, groups=70):
     data, rng = wave(3000, family), np.random.default_rng(0)
     others = {"h": rng.integers(groups, size=3000), "z": rng.normal(size=3000)}

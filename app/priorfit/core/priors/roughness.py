@@ -46,7 +46,9 @@ class Roughness(Block):
     def learnt(self, covariances: Floats) -> tuple[Floats, Floats]:
         """The sums over each curve's bends of the share that the rows set, and of its square."""
         own = self.structure / self.variances[..., None]
-        shares = np.linalg.solve(self.precision, own) - covariances @ own
+        # Under an exactly straight curve, `fixed` is lost in the rounding of the rest.
+        stiffened = self.precision * (1 + ROUNDING * np.eye(self.width))
+        shares = np.linalg.solve(stiffened, own) - covariances @ own
         return shares.trace(0, 1, 2), np.einsum("lab,lba->l", shares, shares)
 
     def improved(self, fit: BlockFit) -> Floats:

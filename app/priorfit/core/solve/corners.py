@@ -156,10 +156,8 @@ def _pivot_curves(conditions: Conditions, start: Floats) -> Floats | None:
     face, corner, random = penalty.face(point), penalty.clip(penalty.loc), np.random.default_rng(0)
     sides = np.sign(point - penalty.loc) * penalty.lasso
     for count in range(MOST_ROUNDS):
-        free, ridge = np.flatnonzero(face), penalty.ridge
-        factor = factor_by_curves(squares, ridge, free) or (
-            by_levels and Blocked(squares, ridge, free)
-        )
+        parts = squares, penalty.ridge, np.flatnonzero(face)
+        factor = factor_by_curves(*parts) or (by_levels and Blocked(*parts))
         if not (factor and factor.is_sound):
             break
         point += factor.solve(conditions.score(point) - sides / 2)
@@ -176,10 +174,8 @@ def _pivot_curves(conditions: Conditions, start: Floats) -> Floats | None:
 
 def _many_levels_have_corners(conditions: Conditions) -> bool:
     """Levels of one coefficient, which a blocked factor can hold or free one by one."""
-    kinked = conditions.penalty.kinked
-    if len(kinked) < MANY_CORNERS or not isinstance(
-        gram := conditions.squares.alone.gram, StoredGram
-    ):
+    kinked, gram = conditions.penalty.kinked, conditions.squares.alone.gram
+    if len(kinked) < MANY_CORNERS or not isinstance(gram, StoredGram):
         return False
     narrow = all(width == 1 for _, width in gram.runs)
     return bool(narrow and kinked[gram.panel.shape[1] :].sum() >= MANY_CORNERS)
