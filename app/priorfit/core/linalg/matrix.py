@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from priorfit.core.arrays import Floats, Indices
+from priorfit.core.arrays import Floats, Indices, places_among
 from priorfit.core.kernels.blocks import level_sums
 from priorfit.core.kernels.scan import Scan, scan
 from priorfit.core.linalg.gram import Runs, columns_in, picked
@@ -176,8 +176,7 @@ class Matrix:
         found = np.zeros((len(wanted) + 1, self.rows))
         found[places], found[:-1][wanted == 0] = dense, 1
         if len(self.codes):
-            place_of = np.full(self.size + 1, -1)
-            place_of[wanted] = np.arange(len(wanted))
+            place_of = places_among(wanted, self.size + 1)
             found[place_of[self.codes], np.arange(self.rows)] = self.cells
         return found[:-1]
 
