@@ -4,7 +4,6 @@ PYTHON ?= $(firstword $(foreach name,python3 python3.11 python3.12 python3.13 py
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps
-PYTEST = $(BIN)/pytest --numprocesses auto --maxprocesses 4
 PIN = $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
 	--extra postgres pyproject.toml
 
@@ -18,10 +17,10 @@ serve: $(VENV)/.serve
 
 # A file's tests share a service, so they stay together and in order.
 test: $(VENV)/.dev
-	$(PYTEST) --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-install: $(VENV)/.dev
-	$(PYTEST) --dist loadgroup -m install tests/test_install.py $(ARGS)
+	$(BIN)/pytest -m install tests/test_install.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

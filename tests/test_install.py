@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from zipfile import ZipFile
 
 import pandas as pd
 import pytest
@@ -12,26 +13,35 @@ from tests.support.models import estimates
 from tests.support.service import Service
 
 pytestmark = pytest.mark.install
-# Each way is installed once, and the two side by side.
-WAYS = [pytest.param(way, marks=pytest.mark.xdist_group(way)) for way in ("wheel", "git")]
 
 
-@pytest.fixture(scope="module", params=WAYS)
-def installed(request, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(request.param)
-    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+def pip(*arguments):
+    subprocess.run([sys.executable, "-m", "pip", "--quiet", *arguments], check=True)
 
-    def pip(*arguments):
-        command = [sys.executable, "-m", "pip", "--python", folder / "venv", "--quiet"]
-        subprocess.run([*command, *arguments], cwd=folder, check=True)
 
-    source = f"git+{ROOT.as_uri()}"
-    if request.param == "wheel":
-        pip("wheel", "--no-deps", ROOT)
-        [source] = folder.glob("priorfit-*")
-    pip("install", "--no-compile", "--constraint", ROOT / "requirements/serve.txt", source)
-    with Service(folder, scripts=folder / "venv/bin") as service:
+def built(source, folder):
+    pip("wheel", "--no-deps", "--wheel-dir", folder, source)
+    [wheel] = folder.glob("priorfit-*")
+    return wheel
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    return built(ROOT, tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture(scope="module")
+def installed(wheel, tmp_path_factory):
+    venv, pins = tmp_path_factory.mktemp("installed") / "venv", ROOT / "requirements/serve.txt"
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
+    pip("--python", venv, "install", "--no-compile", "--constraint", pins, wheel)
+    with Service(venv.parent, scripts=venv / "bin") as service:
         yield service
+
+
+def test_an_install_from_git_has_the_same_files(wheel, tmp_path):
+    with ZipFile(wheel) as ours, ZipFile(built(f"git+{ROOT.as_uri()}", tmp_path)) as committed:
+        assert sorted(committed.namelist()) == sorted(ours.namelist())
 
 
 @pytest.mark.parametrize("method", ["ls", "ridge", "lasso"])
