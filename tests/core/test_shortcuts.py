@@ -9,13 +9,15 @@ import pytest
 from numpy.testing import assert_allclose
 
 import priorfit
-from priorfit.core.linalg import basis, blocked, factors, gram
-from priorfit.core.solve import corners, heavy_tails, starts
-from priorfit.core.tuning import paths, validation
+from priorfit.core.likelihood import outlying
+from priorfit.core.linalg import basis, blocked, factors, gram, orthogonal
+from priorfit.core.linalg.matrix import Matrix
+from priorfit.core.solve import corners, heavy_tails, problem, starts
+from priorfit.core.tuning import estimate, paths, validation
 from priorfit.errors import InvalidInput
 from priorfit.limits import Limits
 from tests.core.test_optimality import deviance_gradient, subgradient
-from tests.support.fits import columns, correlated, draw, field, fit
+from tests.support.fits import columns, correlated, draw, field, fit, rows_of
 
 
 def assert_optimal(reply, X, y):
@@ -267,14 +269,76 @@ def test_a_monotone_curve_beside_a_lasso_on_many_levels_is_found_by_pivoting(mon
     assert_allclose(pivoted, field(fit(data, **options)), atol=1e-6)
 
 
-def test_a_sparse_panel_has_the_dense_ones_products():
+def crossed_table(family, rows, levels, others):
     rng = np.random.default_rng(0)
-    panel = rng.normal(size=(1500, 900)) * (rng.random((1500, 900)) < 0.01)
-    panel[:900] += panel[:900].T.copy()
-    stored = gram.StoredGram(panel, rng.random((600, 1, 1)))
-    assert stored.cells.nnz == np.count_nonzero(panel)
-    for vectors in rng.normal(size=1500), rng.normal(size=(1500, 3)):
-        assert_allclose(stored.times(vectors), stored.square() @ vectors, atol=1e-12)
+    (x, z), g, h = rng.normal(size=(2, rows)), *rng.integers([[levels], [others]], size=(2, rows))
+    effects = rng.normal(size=levels)[g] + rng.normal(size=others)[h]
+    eta = (x + np.sin(2 * z) + effects) / 2
+    return {"x": x, "z": z, "g": g, "h": h, "y": draw(rng, family, eta)}
+
+
+@pytest.mark.parametrize(
+    ("family", "right", "prior"),
+    [
+        ("gaussian", "poly(x, 2) + z * C(g) + (1 + x | h)", {}),
+        ("gaussian", "x + s(z) + C(g)", {"prior": "student_t"}),
+        ("binomial", "x + s(z, by=g, k=5) + (1 | h)", {}),
+        ("poisson", "x + C(g) + C(h)", {"prior": {"type": "laplace", "lambda": 3}}),
+    ],
+)
+def test_a_sparse_panel_fits_and_updates_as_a_dense_one_does(monkeypatch, family, right, prior):
+    data, found = crossed_table(family, 900, 6, 300), []
+    for _ in range(2):
+        model = priorfit.fit(
+            rows_of(data, slice(700)), formula=f"y ~ {right}", family=family, **prior
+        )
+        model = priorfit.load(model.export()).update(rows_of(data, slice(700, None)))
+        found.append([model.predict(data)[name] for name in ("prediction", "mean_upper")])
+        for name, value in ("MANY_COLUMNS", 2), ("MANY_CELLS", 0), ("SPARSE", 1):
+            monkeypatch.setattr(gram, name, value)
+        monkeypatch.setattr(Matrix, "has_few_products", property(lambda own: own.size > 1))
+    assert 0 < np.abs(np.subtract(*found)).max() < 1e-5
+
+
+def test_raw_powers_beside_many_levels_need_only_a_small_qr(monkeypatch):
+    data, found, sizes = crossed_table("gaussian", 2000, 40, 400), [], []
+    data["x"] += 30
+    options = {"formula": "y ~ poly(x, 5) + s(z) + (1 | g) + (1 | h)"}
+    start = orthogonal.Orthogonal.__init__
+    monkeypatch.setattr(
+        orthogonal.Orthogonal, "__init__", lambda *got: sizes.append(len(got[2])) or start(*got)
+    )
+    for most in factors.MANY_FIRM, np.inf:
+        monkeypatch.setattr(factors, "MANY_FIRM", most)
+        model = priorfit.fit(data, prior={"type": "normal", "lambda": 1e-6}, **options)
+        found.append([model.predict(data)[name] for name in ("prediction", "mean_upper")])
+        assert (max(sizes) < 10) == (most < np.inf)
+    assert_allclose(*found, atol=1e-6)
+
+
+@pytest.mark.parametrize(("family", "prior"), [("poisson", "laplace"), ("binomial", "l0")])
+def test_a_path_about_one_fit_chooses_as_well_as_whole_fits_do(monkeypatch, family, prior):
+    data = crossed_table(family, 2000, 40, 60)
+    data |= dict(zip("abcdef", np.random.default_rng(1).normal(size=(6, 2000)), strict=True))
+    options = {"formula": "y ~ . + (1 | g) + (1 | h)", "family": family, "prior": prior}
+    whole = fit(data, **options)["cv"]
+    monkeypatch.setattr(problem, "MANY_POOLED", 0)
+    quick = fit(data, **options)["cv"]
+    [same] = [point for point in whole["path"] if point["lambda"] == quick["lambda"]]
+    assert same["loss"] == pytest.approx(whole["loss"], rel=2e-4)
+    assert 0 < abs(quick["loss"] / whole["loss"] - 1) < 1e-3
+
+
+def test_a_few_rows_far_out_in_a_large_table_get_no_rival_fit(monkeypatch):
+    data, found = crossed_table("student_t", 5000, 1, 1), []
+    data["x"][:3] = 6
+    for share in outlying.HARMLESS_SHARE, 0:
+        monkeypatch.setattr(outlying, "HARMLESS_SHARE", share)
+        with monkeypatch.context() as patch:
+            if share:
+                patch.setattr(estimate, "at_level", lambda *_: pytest.fail("a rival was fitted"))
+            found.append(field(fit(data, formula="y ~ x + z", family="student_t")))
+    assert_allclose(*found, atol=1e-5)
 
 
 def test_a_start_from_some_of_the_rows_does_not_tune_curves_to_their_noise(monkeypatch):

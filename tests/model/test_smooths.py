@@ -15,6 +15,8 @@ from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.gram import LevelSquares, StoredGram
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
 from priorfit.core.solve import corners
+from priorfit.core.threads import numerics
+from priorfit.core.tuning.fixed_point import one_by_one
 from priorfit.design import layout
 from priorfit.errors import InvalidInput
 from tests.support.fits import FAMILIES, codes, draw, rows_of
@@ -252,6 +254,36 @@ def test_many_curves_beside_crossed_levels_have_their_exact_fit(monkeypatch):
         reply = priorfit.fit(data, formula="y ~ s(x, by=g, k=5) + (1 + z | h)").predict(data)
         found.append(reply["prediction"])
     assert 0 < np.abs(found[0] - found[1]).max() < 1e-6
+
+
+@pytest.mark.parametrize(
+    ("family", "right"),
+    [("gaussian", "(1 + z | h)"), ("gaussian", "s(z, by=f, k=5)"), ("poisson", "(1 | h)")],
+)
+def test_conjugate_gradients_on_curves_come_near_the_exact_factor(monkeypatch, family, right):
+    data, found = by_levels(family, 40, 400), []
+    for most in np.inf, 0:
+        monkeypatch.setattr(by_curves, "MOST_LEFT_DENSE", most)
+        model = priorfit.fit(data, formula=f"y ~ s(x, by=g, k=8) + {right}", family=family)
+        reply = model.predict(data)
+        found.append(np.array([reply["prediction"], reply["mean_upper"]]))
+    sds = (found[0][1] - found[0][0]) / 2
+    assert 0 < (np.abs(found[0] - found[1]) / sds).max() < 0.1
+
+
+def test_many_scales_settle_soon_though_some_overshoot_or_jump():
+    rng, calls = np.random.default_rng(0), []
+    roots, slopes = rng.normal(size=200), rng.uniform(0.5, 5, 200)
+    jumps = (np.arange(200) < 10) / 2
+
+    def improve(at):
+        calls.append(at)
+        return at - np.tanh(slopes * (at - roots)) - jumps * np.sign(at - roots)
+
+    with numerics():
+        assert one_by_one(improve, np.zeros(200), 1e-3)
+    assert_allclose(calls[-1], roots, atol=3e-3)
+    assert len(calls) < 35
 
 
 def test_curves_that_a_stand_in_couples_are_not_eliminated():

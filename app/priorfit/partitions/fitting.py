@@ -16,6 +16,7 @@ from priorfit.core.failures import NoAnswer
 from priorfit.core.likelihood.families.measurements import Gaussian
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.observations import Observations
+from priorfit.core.likelihood.outlying import central
 from priorfit.core.likelihood.partitioned import Partitioned, Passes
 from priorfit.core.likelihood.rows import Summary, each_by
 from priorfit.core.linalg.quadratic import Quadratic
@@ -221,7 +222,7 @@ def _started(draft: Draft, rows: Partitioned, knows_level: bool) -> tuple[Partit
         return piece.expand(theta).stored(), null, [(piece.family.shape, piece.count)]
 
     rows.moments(now=False)
-    rows.central(now=False)
+    central(rows, now=False)
     add = each_by([Quadratic.plus, Quadratic.plus, operator.add])
     opening, null, each = rows.total(expansions, add)
     shapes, counts = np.transpose(each)

@@ -10,7 +10,7 @@ from scipy.linalg import lapack
 
 from priorfit.core.arrays import Floats, enlarged
 from priorfit.core.kernels.compiled import Lines, Out, Places, Vector, helper, kernel
-from priorfit.core.linalg.gram import picked
+from priorfit.core.linalg.cells import picked
 
 SWEEPS, OVERRELAXATION = 6, 0.4
 MOST_ENTERING = 16

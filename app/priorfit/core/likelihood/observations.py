@@ -18,7 +18,6 @@ from priorfit.core.linalg.row_gram import Gram, RowGram
 
 # Below this many columns a stored Gram matrix is cheap whatever the number of rows.
 ALWAYS_STORED = 150
-FAR_OUT = 3.5  # interquartile ranges from the middle: Tukey's outer fence
 
 
 @dataclass(frozen=True)
@@ -79,14 +78,6 @@ class Observations(Rows):
         rows = np.arange(self.length).repeat(np.ceil(self.copies / bundle).astype(int))
         taken, times = self.take(rows), np.bincount(rows)[rows]
         return replace(taken, weights=taken.weights / times, frequency=taken.copies / times)
-
-    def central(self) -> "Observations | None":
-        """Without the rows that lie far out in some dense column, if there are a few such."""
-        dense, far = self.matrix.dense, np.zeros(len(self.target), dtype=bool)
-        low, high = np.quantile(dense[:: 1 + len(dense) // 1000], [0.25, 0.75], axis=0)
-        for at in np.flatnonzero(high > low):
-            far |= np.abs(dense[:, at] - (low[at] + high[at]) / 2) > FAR_OUT * (high[at] - low[at])
-        return replace(self, weights=self.weights * ~far) if 0 < far.mean() < 0.5 else None
 
     def predictor(self, theta: Floats) -> Floats:
         """Of each row, with a line for each column of a matrix."""

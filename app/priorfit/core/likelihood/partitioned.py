@@ -9,13 +9,12 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.polynomial.chebyshev import Chebyshev, chebpts1
-from scipy.linalg import lapack
 
 from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.likelihood.families.base import ShapeScore, Shrunk
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Add, Rows, Work, each_by
-from priorfit.core.linalg.gram import DEPENDENT, StoredGram
+from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.quadratic import Quadratic
 from priorfit.core.linalg.row_gram import Gram
 
@@ -24,7 +23,6 @@ from priorfit.core.linalg.row_gram import Gram
 NEGLIGIBLE, ROW_LEEWAY = 0.005, 4
 # A slope misses up to this share of a move of the shape, or of any move if it is not convex.
 MISSED_BY_SHAPE = 0.1
-HARMLESS_SHARE = 0.15  # of the curvature in any direction, that outlying rows may give
 # One pass gives a shape's score over a window of its log, by interpolation between these nodes.
 WINDOW = 1.2
 NODES = WINDOW / 2 * chebpts1(7)
@@ -171,22 +169,6 @@ class Partitioned(Rows):
 
     def reach(self, direction: Floats) -> Any:
         return self.total(lambda piece: piece.reach(direction), np.maximum)
-
-    def central(self, now: bool = True) -> Rows | None:
-        """A rival fit takes many passes, so there is none unless those rows could hold a mode."""
-        if self.family.convex or not self.preview.central():
-            return None
-        dense = np.arange(self.preview.matrix.coded)
-
-        def margin(piece: Observations) -> Any:
-            own = (piece.central() or piece).moments().stored().block(dense)
-            whole = piece.moments().stored().block(dense)
-            return own - (1 - HARMLESS_SHARE) * whole + np.diag(DEPENDENT * whole.diagonal() + TINY)
-
-        margins = self.ask("central", None, margin, now=now)
-        if margins is None or not lapack.dpotrf(margins)[1]:
-            return None
-        return self.mapped(lambda piece: piece.central() or piece)
 
     def reshaped(self, at: Quadratic, shrunk: Shrunk) -> Self:
         """The log of a shape has an sd of at least about 1 / √rows."""

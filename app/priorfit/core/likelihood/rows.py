@@ -139,10 +139,6 @@ class Rows(ABC):
         shape = self.family.likeliest_shape(self, at, shrunk)
         return self.under(replace(self.family, shape=shape))
 
-    def central(self) -> "Rows | None":
-        """Without the rows that lie far out in some column, if there are a few such."""
-        return None
-
 
 @dataclass(frozen=True)
 class Summary(Rows):

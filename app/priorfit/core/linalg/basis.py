@@ -68,6 +68,14 @@ class Basis:
         point[0] -= self.lift @ point
         return point
 
+    def matrix(self) -> Any:
+        """B, sparse."""
+        size, block = len(self.lift), sparse.coo_array(self.block)
+        rows, columns = self.coupled[block.row], self.coupled[block.col]
+        lifted = sparse.eye_array(size, 1) @ sparse.csr_array(self.lift[None])
+        coupling = sparse.csr_array((block.data, (rows, columns)), (size, size))
+        return coupling + lifted + sparse.eye_array(size)
+
     def among(self, kept: Indices) -> "Basis":
         """The same change on sorted coordinates that include the first and all coupled ones."""
         return Basis(self.lift[kept], np.searchsorted(kept, self.coupled), self.block)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -11,15 +10,17 @@ from scipy.linalg import blas, lapack
 from priorfit.core.arrays import Floats, Indices, places_among
 from priorfit.core.kernels.outer import add_squares_under, compressed, subtract_gram
 from priorfit.core.lazy import cached_property
+from priorfit.core.linalg.cells import by_level, stacked
 from priorfit.core.linalg.covariance import Covariance, row_squares
-from priorfit.core.linalg.gram import DEPENDENT, by_level, picked, stacked
+from priorfit.core.linalg.gram import DEPENDENT
 from priorfit.core.linalg.levels import CrossedLevels, SeparateLevels, factor_levels
 from priorfit.core.linalg.precision import POOR_CONDITION, Precision
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.linalg.row_gram import RowGram
 
-# The share of cells that are filled, of at least so many. Wider levels make a sparse cell cheaper.
+# The share of cells that are filled, of at least so many.
 SPARSE, MANY_CELLS = 0.06, 100_000
+WIDE = 6  # columns of a level, up to which they make a sparse cell cheaper
 
 
 class Elimination(NamedTuple):
@@ -33,20 +34,18 @@ class Elimination(NamedTuple):
     explained: Floats  # what they take from those columns' precision
 
 
-_latest: WeakKeyDictionary[LeastSquares, Elimination] = WeakKeyDictionary()
-
-
 def _eliminate(squares: LeastSquares, ridge: Floats, free: Indices, cut: int) -> Elimination:
     gram, key = squares.alone.gram.stored(), free.tobytes()
-    joint = [own for own in squares.joint if own.span.start >= gram.panel.shape[1]]
+    joint = [own for own in squares.joint if own.span.start >= gram.head]
     priors = b"".join([ridge[free[cut] :].tobytes(), *(own.squares.tobytes() for own in joint)])
-    if (found := _latest.get(squares.alone)) and found[:2] == (key, priors):
+    found: Elimination | None = squares.alone.memo.get(Elimination)
+    if found and found[:2] == (key, priors):
         return found
     levels = factor_levels(gram.plus_squares(joint), ridge, free[cut:])
     if found and found.free == key:
         cross = found.cross
     else:
-        cross = picked(np.ascontiguousarray(gram.panel), free[cut:], free[:cut])
+        cross = gram.crossed(free[cut:], free[:cut])
         if gram.links is None and cross.size > MANY_CELLS:
             cross = _sparse_if_quicker(cross, gram.tail.shape[1])
     if isinstance(cross, sparse.bsr_array):
@@ -58,7 +57,9 @@ def _eliminate(squares: LeastSquares, ridge: Floats, free: Indices, cut: int) ->
     else:
         whitened = by_level(levels.whiteners, cross)
         reduced, explained = by_level(levels.roots, whitened), whitened.T @ whitened
-    found = _latest[squares.alone] = Elimination(key, priors, levels, cross, reduced, explained)
+    squares.alone.memo[Elimination] = found = Elimination(
+        key, priors, levels, cross, reduced, explained
+    )
     return found
 
 
@@ -66,7 +67,7 @@ def _sparse_if_quicker(cross: Floats, width: int) -> Any:
     """With a block for each level and each column that it shares a row with."""
     cells = cross.reshape(-1, width, cross.shape[1])
     met = np.asarray(cells.any(axis=1))
-    if np.count_nonzero(met) > SPARSE * width**0.5 * met.size:
+    if np.count_nonzero(met) > SPARSE * min(width, WIDE) ** 0.5 * met.size:
         return cross
     (levels, columns), starts = met.nonzero(), np.append(0, met.sum(axis=1).cumsum())
     return sparse.bsr_array((cells[levels, :, columns][..., None], columns, starts), cross.shape)
@@ -89,7 +90,7 @@ class Blocked(Precision):
         gram, total, dense = squares.alone.gram, (squares.diagonal + ridge)[free], free
         if not isinstance(gram, RowGram) or len(free) > gram.matrix.rows:
             gram = gram.stored()
-            dense = free[: free.searchsorted(gram.panel.shape[1])]
+            dense = free[: free.searchsorted(gram.head)]
         block, cut = squares.add_joint(gram.block(dense), dense, dense), len(dense)
         block.flat[:: cut + 1] = total[:cut]
         self.upper, self.weakest = block, 0

@@ -1,34 +1,31 @@
-"""A factor for many curves, as in `s(x, by=g)`, which the Gram matrix keeps as dense columns.
+"""A factor for many curves, as in `s(x, by=g)`, which the Gram matrix keeps in its panel.
 
 Curves that share no row can be eliminated as levels are, once they are put last.
 """
 
-from typing import NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from priorfit.core.arrays import NO_INDICES, Floats, Indices, places_among
+from priorfit.core.arrays import Floats, Indices, places_among
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.blocked import Blocked
 from priorfit.core.linalg.covariance import Covariance
-from priorfit.core.linalg.gram import DEPENDENT, LevelSquares, StoredGram, columns_in
+from priorfit.core.linalg.gram import DEPENDENT, LevelSquares, StoredGram
 from priorfit.core.linalg.precision import Precision
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
 
 FEWEST_CURVES, MANY_CURVED = 8, 300  # in a term, and columns in all, from which this pays
+MOST_LEFT_DENSE = 700  # columns of the other long terms; more take conjugate gradients
 RIGID = 1e100  # a ridge that holds a coordinate still
 
 
 class Arrangement(NamedTuple):
-    """The columns in an order that ends with some levels, which share no row."""
+    """The columns in an order that ends with some terms of levels, where a curve is one level."""
 
     order: Indices
     places: Indices  # of each column, in that order
-    squares: LeastSquares  # with those levels as the tail, and all else in the panel
-
-
-_arrangements: WeakKeyDictionary[LeastSquares, Arrangement | None] = WeakKeyDictionary()
+    squares: LeastSquares
 
 
 def many_curves(joint: tuple[LevelSquares, ...]) -> list[LevelSquares]:
@@ -41,48 +38,54 @@ def factor_by_curves(squares: LeastSquares, ridge: Floats, free: Indices) -> "By
     """If there are many, and the factor is sound."""
     if not (terms := many_curves(squares.joint)):
         return None
-    if (alone := squares.alone) not in _arrangements:
-        _arrangements[alone] = _arrange(alone.gram.stored(), terms)
-    factor = (known := _arrangements[alone]) and ByCurves(squares, ridge, free, known)
+    if Arrangement not in (memo := squares.alone.memo):
+        memo[Arrangement] = _arrange(squares.alone.gram.stored(), terms)
+    factor = (known := memo[Arrangement]) and ByCurves(squares, ridge, free, known)
     return factor if factor and factor.is_sound else None
 
 
-def _arrange(gram: StoredGram, terms: list[LevelSquares]) -> Arrangement | None:
-    if not len(levels := _longest_levels(gram, terms)):
+def _arrange(gram: StoredGram, curves: list[LevelSquares]) -> Arrangement | None:
+    """The longest term alone is eliminated, unless that leaves a large dense factor."""
+    whole, size = gram.whole(), gram.size
+    terms = [own.columns for own in curves] + gram.level_columns
+    separate, coupled = _joined(whole, sorted(terms, key=np.size, reverse=True))
+    if not separate:
         return None
-    rest, zeros = np.setdiff1d(np.arange(len(gram.panel)), levels), np.zeros(len(gram.panel))
-    order = np.append(rest, levels)
-    gram = StoredGram(gram.crossed(order, rest), gram.level_squares(levels))
+    *others, last = coupled + sorted(separate, key=np.size)
+    long = [*others, last] if sum(map(np.size, others)) > MOST_LEFT_DENSE else [last]
+    moved = np.concatenate(long, axis=None)
+    if len(moved) < size / 3:
+        return None
+    order, head = np.append(np.setdiff1d(np.arange(size), moved), moved), size - len(moved)
+    whole, zeros = whole[order][:, order], np.zeros(size)
+    gram = StoredGram.of(whole[:, :head], whole[head:, head:], tuple(own.shape for own in long))
     squares = LeastSquares(Quadratic(zeros, 0.0, zeros, gram, 0.0), Basis(zeros))
     return Arrangement(order, order.argsort(), squares)
 
 
-def _longest_levels(gram: StoredGram, terms: list[LevelSquares]) -> Indices:
-    """A line of columns for each, unless the usual factor is the quicker."""
-    terms = sorted(terms, key=lambda own: -own.columns.size)
-    (size, head), (count, width) = gram.panel.shape, gram.runs[-1]
-    curves, taken = terms[0].columns[:, :0], list[LevelSquares]()
-    for term in (term for term in terms if len(term.columns) == len(curves)):
-        if all(_match(gram, term, other) for other in (term, *taken)):
-            curves, taken = np.hstack([curves, term.columns]), [*taken, term]
-    if curves.size > max(count * width, size / 3):
-        return curves
-    # Crossed terms would take conjugate gradients for each column of the curves.
-    if 0 < columns_in(gram.middle) <= head:
-        return np.arange(size - count * width, size).reshape(-1, width)
-    return NO_INDICES
+def _joined(whole: Any, terms: list[Indices]) -> tuple[list[Indices], list[Indices]]:
+    """The terms whose levels share no row, joined where they are by the same levels; and the rest.
+
+    Where the deviance has a stand-in, all curves may meet.
+    """
+    separate, coupled = list[Indices](), list[Indices]()
+    for term in terms:
+        for at, other in enumerate(separate):
+            if len(other) == len(term) and _are_separate(whole, both := np.hstack([other, term])):
+                separate[at] = both
+                break
+        else:
+            (separate if _are_separate(whole, term) else coupled).append(term)
+    return separate, coupled
 
 
-def _match(gram: StoredGram, one: LevelSquares, other: LevelSquares) -> bool:
-    """Whether each curve meets only its like. Where the deviance has a stand-in, all may meet."""
-    within = gram.panel[one.columns[..., None], other.columns[:, None]]
-    return bool(np.count_nonzero(within) == (gram.cells[one.span, other.span] != 0).sum())
+def _are_separate(whole: Any, levels: Indices) -> bool:
+    rows, columns = whole[levels.ravel()][:, levels.ravel()].nonzero()
+    return np.array_equal(rows // levels.shape[1], columns // levels.shape[1])
 
 
 class ByCurves(Precision):
     """`Blocked`, in the order of an arrangement."""
-
-    is_direct = True
 
     def __init__(
         self, squares: LeastSquares, ridge: Floats, free: Indices, arrangement: Arrangement
@@ -90,22 +93,15 @@ class ByCurves(Precision):
         super().__init__(squares, free)
         order, places, moved = arrangement
         self._order, self._places, self._ridge = order, places, ridge
-        gram, joint = moved.gram.stored(), []
-        head, tail = gram.panel.shape[1], np.zeros(gram.tail.shape)
-        for columns, own in squares.joint:
-            if (first := places[columns[0, 0]] - head) < 0:
-                joint.append(LevelSquares(places[columns], own))
-            else:
-                span = slice(first, first + columns.shape[1])
-                tail[:, span, span] = own
-        joint.append(LevelSquares(np.arange(head, self.size).reshape(len(tail), -1), tail))
+        gram = moved.gram.stored()
+        joint = _rearranged(squares.joint, places, gram)
         is_free = places_among(free, self.size)[order] >= 0
         ridge = np.where(is_free, ridge[order], RIGID)
-        is_free[head:] = True  # A level is eliminated whole.
-        self._inner = inner = Blocked(moved.under(tuple(joint)), ridge, np.flatnonzero(is_free))
-        self.condition = inner.condition
+        is_free[gram.head :] = True  # A level is eliminated whole.
+        self._inner = inner = Blocked(moved.under(joint), ridge, np.flatnonzero(is_free))
+        self.condition, self.is_direct = inner.condition, inner.is_direct
         if inner.levels:
-            totals = (inner.squares.diagonal + ridge)[head:].reshape(len(tail), -1)
+            totals = (inner.squares.diagonal + ridge)[gram.level_columns[-1]]
             inflation = np.vecdot(inner.levels.roots, inner.levels.roots) * totals
             self.condition = min(inner.condition, 1 / inflation.max())
         self.is_sound = inner.is_sound and self.condition > DEPENDENT
@@ -125,3 +121,19 @@ class ByCurves(Precision):
             return Blocked(self.squares, self._ridge, self.free).covariance()
         found, at = self._inner.rough, self._places
         return Covariance(found.shared[at], found.own[at], found.level[at])
+
+
+def _rearranged(
+    joint: tuple[LevelSquares, ...], places: Indices, gram: StoredGram
+) -> tuple[LevelSquares, ...]:
+    """With one for each of the Gram matrix's terms, which may hold several."""
+    found = [LevelSquares(places[columns], own) for columns, own in joint]
+    merged = [own for own in found if own.span.start < gram.head]
+    for columns in gram.level_columns:
+        squares = np.zeros((*columns.shape, columns.shape[1]))
+        for own in found:
+            if 0 <= (first := own.span.start - columns[0, 0]) < columns.shape[1]:
+                span = slice(first, first + own.columns.shape[1])
+                squares[:, span, span] = own.squares
+        merged.append(LevelSquares(columns, squares))
+    return tuple(merged)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import product
 from typing import Any
 
 import numpy as np
@@ -125,9 +124,12 @@ def sliced(places: Indices) -> Indices | slice:
 def row_squares(left: Any, width: int, right: Floats | None = None) -> Floats:
     """The products among each level's rows of a matrix, which may be sparse, or with another's."""
     if not isinstance(left, np.ndarray):
-        lines = [left[at::width] for at in range(width)] if width > 1 else [left]
-        cells = (a.power(2) if a is b else a * b for a, b in product(lines, lines))
-        return np.array([each.sum(axis=1) for each in cells]).T.reshape(-1, width, width)
+        if width == 1:
+            return np.asarray(left.power(2).sum(axis=1))[:, None, None]
+        blocks = left.tobsr((width, 1))
+        apart = blocks.data, np.arange(count := len(blocks.data)), blocks.indptr
+        products = sparse.bsr_array(apart, (left.shape[0], count)) @ blocks.data[..., 0]
+        return np.reshape(products, (-1, width, width))
     shape, right = (len(left) // width, width, left.shape[1]), left if right is None else right
     stacks = [np.ascontiguousarray(rows).reshape(shape) for rows in (left, right)]
     if width > SHORT_ROW:

@@ -1,9 +1,8 @@
-"""The factor that suits a precision, and those for what Cholesky's cannot do."""
+"""The factor that suits a precision, and the one for more columns than rows."""
 
 from contextlib import suppress
 
 import numpy as np
-from scipy import linalg
 from scipy.linalg import lapack
 
 from priorfit.core.arrays import TINY, Floats, Indices, Mask
@@ -12,15 +11,15 @@ from priorfit.core.linalg.blocked import Blocked
 from priorfit.core.linalg.by_curves import factor_by_curves
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.gram import DEPENDENT, StoredGram
-from priorfit.core.linalg.precision import POOR_CONDITION, Precision
+from priorfit.core.linalg.orthogonal import Bordered, Orthogonal
+from priorfit.core.linalg.precision import Precision
 from priorfit.core.linalg.quadratic import LeastSquares
 from priorfit.core.linalg.row_gram import RowGram
 
-LARGEST_QR, FAINTEST_PRIOR = 2_500, 1e-100  # columns; and the least pivot of one with a prior
-# A column takes part in a mix of dependent ones if its share is above this.
-INVOLVED = 1e-6
+LARGEST_QR = 2_500  # columns
 # Woodbury's identity divides by the ridge, so it cannot take one this far below the usual.
 WEAK_RIDGE = 1e-6
+MANY_FIRM = 300  # columns that are worth eliminating before a QR, and the most that may be left
 MANY_BESIDE_CURVES = 1_000  # columns; with fewer, a stored factor is cheap and has QR behind it
 
 
@@ -36,11 +35,23 @@ def factorize(squares: LeastSquares, ridge: Floats, free: Indices) -> Precision:
         return blocked
     if not np.isfinite(squares.diagonal + ridge).all():
         raise NotConverged(np.flatnonzero(~np.isfinite(squares.diagonal + ridge)))
-    if len(ridge) <= LARGEST_QR and (ridge[free] >= 0).all():
-        return Orthogonal(squares, ridge, free)
+    if (ridge[free] >= 0).all():
+        if (firm := _firmly_held(squares, ridge)).sum() > MANY_FIRM >= (~firm).sum():
+            return Bordered(factorize(squares, ridge, free[firm[free]]), ridge, free, firm)
+        if len(ridge) <= LARGEST_QR:
+            return Orthogonal(squares, ridge, free)
     if blocked.condition > DEPENDENT:
         return blocked
     raise Unidentified(free[blocked.weakest :][:1])
+
+
+def _firmly_held(squares: LeastSquares, ridge: Floats) -> Mask:
+    """The columns that are the same in θ and v, and that their priors keep well conditioned."""
+    firm = ridge > WEAK_RIDGE * squares.diagonal
+    for own in squares.joint:
+        firm[own.columns] = True
+    firm[0] = firm[squares.basis.coupled] = False
+    return np.asarray(firm & (squares.basis.lift == 0))
 
 
 def check_identified(squares: LeastSquares, free: Indices) -> None:
@@ -57,52 +68,7 @@ def check_identified(squares: LeastSquares, free: Indices) -> None:
     with suppress(NotConverged):
         if abs(probe @ factorize(squares, ridge, free).solve(probe)) < 0.01 / DEPENDENT:
             return
-    raise Unidentified(free[free >= gram.panel.shape[1]])
-
-
-class Orthogonal(Precision):
-    """QR of a square root of G under the priors' pseudo-rows, which loses half as many digits.
-
-    Raw powers need it, and so do dependent columns under a very weak prior.
-    """
-
-    condition = POOR_CONDITION
-
-    def __init__(self, squares: LeastSquares, ridge: Floats, free: Indices) -> None:
-        super().__init__(squares, free)
-        square = squares.curvature.stored().square()
-        self.norms = np.sqrt(np.where(square.diagonal() > 0, square.diagonal(), 1.0))
-        upper, order, rank, _ = lapack.dpstrf(square / np.outer(self.norms, self.norms), DEPENDENT)
-        upper, self.kept = np.triu(upper[:rank]), order[:rank] - 1
-        self.whitener = upper[:, :rank]
-        data = squares.basis.adjoint(upper.T[np.argsort(order)] * self.norms[:, None])[free].T
-        stacked = np.vstack([data, np.diag(np.sqrt(ridge[free]))])
-        self.sizes = np.linalg.norm(stacked, axis=0)
-        self.sizes[self.sizes == 0] = 1
-        stacked /= self.sizes
-        # Heavy rows first, with pivoting, keeps Householder accurate on the light ones.
-        rows = np.argsort(-np.abs(stacked).max(axis=1), kind="stable")
-        q, self.upper, self.order = linalg.qr(stacked[rows], mode="economic", pivoting=True)
-        self.projector = q[np.argsort(rows)[:rank]].T
-        self._check_rank(ridge[free][self.order] > 0)
-        self._root = lapack.dtrtri(self.upper)[0][np.argsort(self.order)] / self.sizes[:, None]
-
-    def _check_rank(self, has_prior: Mask) -> None:
-        pivots = np.abs(self.upper.diagonal())
-        if len(lost := np.flatnonzero(pivots < np.where(has_prior, FAINTEST_PRIOR, DEPENDENT))):
-            rank = lost[0]
-            mix = linalg.solve_triangular(self.upper[:rank, :rank], self.upper[:rank, rank:])
-            involved = np.flatnonzero(np.abs(mix).max(axis=1, initial=0) > INVOLVED)
-            raise Unidentified(self.free[np.concatenate([self.order[involved], self.order[rank:]])])
-
-    def step(self, slope: Floats, prior_score: Floats) -> Floats:
-        """The slope goes through Q, as forming the score would lose the digits that QR saves."""
-        scaled_slope = (slope / self.norms)[self.kept].astype(float)
-        scaled_prior = (prior_score[self.free] / self.sizes)[self.order].astype(float)
-        target = self.projector @ lapack.dtrtrs(self.whitener, scaled_slope, trans=1)[0]
-        target += lapack.dtrtrs(self.upper, scaled_prior, trans=1)[0]
-        step = lapack.dtrtrs(self.upper, target)[0][np.argsort(self.order)]
-        return self._spread(step / self.sizes)
+    raise Unidentified(free[free >= gram.head])
 
 
 class Wide(Precision):

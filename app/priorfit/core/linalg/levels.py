@@ -15,15 +15,9 @@ from priorfit.core.arrays import TINY, Floats, Indices
 from priorfit.core.failures import NotConverged
 from priorfit.core.kernels.outer import add_squares_under, compressed, subtract_gram
 from priorfit.core.lazy import cached_property
+from priorfit.core.linalg.cells import block_diagonal, by_level, squares_in
 from priorfit.core.linalg.covariance import Covariance, row_squares
-from priorfit.core.linalg.gram import (
-    DEPENDENT,
-    Runs,
-    StoredGram,
-    block_diagonal,
-    by_level,
-    squares_in,
-)
+from priorfit.core.linalg.gram import DEPENDENT, Runs, StoredGram
 
 # Of the residual's length: for a step, and for a probe, whose error enters squared.
 STEP_TOLERANCE, PROBE_TOLERANCE, MOST_ITERATIONS = 1e-8, 1e-3, 5_000
@@ -40,7 +34,7 @@ MOST_DENSE, DENSE_BUDGET = 2_500, 3e8  # columns, and multiplications, for exact
 
 def factor_levels(gram: StoredGram, ridge: Floats, columns: Indices) -> "SeparateLevels":
     """Of these sorted columns, which hold all or none of each level's."""
-    head, links = gram.panel.shape[1], gram.links
+    head, links = gram.head, gram.links
     ends = head + np.cumsum([levels * width for levels, width in gram.runs])
     counts = np.diff(columns.searchsorted(ends), prepend=0).tolist()
     runs = tuple((n // width, width) for n, (_, width) in zip(counts, gram.runs, strict=True) if n)
@@ -79,7 +73,7 @@ class SeparateLevels:
 
 
 class CrossedLevels(SeparateLevels):
-    """With each level whitened by its own square, `_own` − `_cross`ᵀ `_cross` is left to solve."""
+    """Without the last term, `_own` − `_raw`ᵀ `_raw` is left. Each level's square whitens it."""
 
     def __init__(
         self,
@@ -100,7 +94,8 @@ class CrossedLevels(SeparateLevels):
             left = squares_in(own[span, span], width) - row_squares(transposed[span], width)
             self._middle.append(inverse_roots(left))
         self._unwhiten = block_diagonal(self._middle)
-        self._own, self._cross = self._unwhiten.T @ own @ self._unwhiten, cross @ self._unwhiten
+        # Whitening would fill in a curve's few products, so the iterations do it as they go.
+        self._own, self._raw, self._cross = own, cross, cross @ self._unwhiten
 
     def solve(self, scores: Floats) -> Floats:
         tail = by_level(self.whiteners, scores[self._cut :])
@@ -113,10 +108,11 @@ class CrossedLevels(SeparateLevels):
         from scipy.sparse.linalg import LinearOperator, cg  # slow to import, and seldom needed
 
         def times(flat: Floats) -> Floats:
-            vectors = flat.reshape(scores.shape)
-            return np.ravel(self._own @ vectors - transposed @ (self._cross @ vectors))
+            vectors = self._unwhiten @ flat.reshape(scores.shape)
+            return np.ravel(whiten @ (self._own @ vectors - transposed @ (self._raw @ vectors)))
 
-        lengths, transposed = np.linalg.norm(scores, axis=0) + TINY, self._cross.T
+        whiten, transposed = self._unwhiten.T, self._raw.T
+        lengths = np.linalg.norm(scores, axis=0) + TINY
         system = LinearOperator((scores.size, scores.size), times, dtype=float)
         scaled = (scores / lengths).ravel()
         found, failed = cg(system, scaled, rtol=tolerance, maxiter=MOST_ITERATIONS)
@@ -142,7 +138,8 @@ class CrossedLevels(SeparateLevels):
         cut, cross = self._cut, self._cross
         exact: Any = None
         if cut <= MOST_DENSE and cut * (cross.nnz + cross.shape[0]) <= DENSE_BUDGET:
-            subtract_gram(*compressed(cross), square := self._own.toarray("C"))
+            square = (self._unwhiten.T @ self._own @ self._unwhiten).toarray("C")
+            subtract_gram(*compressed(cross), square)
             exact = linalg.inv(square.T, overwrite_a=True, check_finite=False, assume_a="pos").T
             exact.flat[:: cut + 1] -= 1
         times = self._excess if exact is None else exact.__matmul__

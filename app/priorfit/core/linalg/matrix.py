@@ -11,7 +11,9 @@ from scipy import sparse
 from priorfit.core.arrays import Floats, Indices, places_among
 from priorfit.core.kernels.blocks import level_sums
 from priorfit.core.kernels.scan import Scan, scan
-from priorfit.core.linalg.gram import Runs, columns_in, picked
+from priorfit.core.lazy import cached_property
+from priorfit.core.linalg.cells import picked
+from priorfit.core.linalg.gram import MANY_CELLS, Runs, columns_in
 from priorfit.core.threads import spans
 
 FEW_CELLS, CELLS_IN_CACHE = 2_000, 200_000
@@ -85,6 +87,11 @@ class Matrix:
         products = self.width**2 + 20 * len(self.codes) ** 2
         return products > 150 and self.rows * products > COSTLY_PRODUCTS
 
+    @property
+    def has_few_products(self) -> bool:
+        """Whether they would leave most cells of a Gram matrix's panel untouched."""
+        return self.size * self.head > max(self.rows * self.width**2, MANY_CELLS)
+
     def take(self, rows: slice | Indices) -> "Matrix":
         values = None if self.values is None else _along(self.values, rows)
         dense = self.dense
@@ -135,6 +142,16 @@ class Matrix:
         parts = self.cells.T[kept], self.codes.T[kept], np.append(0, kept.sum(axis=1).cumsum())
         return sparse.csr_array(parts, (self.rows, self.size))
 
+    @cached_property
+    def as_sparse(self) -> sparse.csr_array:
+        dense = np.column_stack([np.ones(self.rows), self.dense - self.origin])
+        return sparse.csr_array(self._widened(dense) + self.coded_part())
+
+    def _widened(self, dense: Floats) -> sparse.csr_array:
+        """With zeros in the coded columns."""
+        head = sparse.csr_array(dense)
+        return sparse.csr_array((head.data, head.indices, head.indptr), (len(dense), self.size))
+
     def sums(self, weights: Floats) -> Floats:
         """Zᵀ weights, in the weights' own precision."""
         sums = np.zeros(self.size + 1, weights.dtype)
@@ -148,8 +165,7 @@ class Matrix:
         ones, table = adder.sum(axis=1), self.dense
         by_column = table.flags.f_contiguous and table.size
         sums = np.array([adder @ line for line in table.T]).T if by_column else adder @ table
-        head = sparse.csr_array(np.column_stack([ones, sums - np.outer(ones, self.origin)]))
-        dense = sparse.csr_array((head.data, head.indices, head.indptr), (len(ones), self.size))
+        dense = self._widened(np.column_stack([ones, sums - np.outer(ones, self.origin)]))
         return dense + adder.tocsr() @ self.coded_part() if len(self.codes) else dense
 
     def moments(self, weights: Floats) -> tuple[Floats, Floats]:

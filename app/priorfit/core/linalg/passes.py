@@ -62,8 +62,12 @@ def total_rows(
     """The deviance at θ with its derivatives. Each row's curvature goes into any `curvatures`."""
     dense, size, end = matrix.dense, matrix.size, matrix.coded
     *middle, (_, width) = matrix.runs or [(0, 1)]
-    if middle and with_gram and not len(curvatures):
+    is_sparse = with_gram and matrix.has_few_products
+    if (middle or is_sparse) and with_gram and not len(curvatures):
         curvatures = np.empty(matrix.rows)
+    if is_sparse:
+        sums = total_rows(matrix, outcomes, theta, False, curvatures)
+        return sums._replace(gram=_sparse_gram(matrix, curvatures))
     family = on_blocks(outcomes.derivatives).address, float(outcomes.shape), bool(outcomes.expected)
     offset = _NO_VECTOR if outcomes.offset is None else outcomes.offset
     observed = outcomes.target, outcomes.anchor, outcomes.weights, offset
@@ -104,6 +108,12 @@ def total_rows(
     tail = _squares(diagonal[head + columns_in(middle) : count])
     gram = StoredGram(panel, tail, _links(matrix, curvatures) if middle else None, tuple(middle))
     return RowSums(float(deviance), float(pearson), slope[:-1], gram)
+
+
+def _sparse_gram(matrix: Matrix, curvatures: Floats) -> StoredGram:
+    cells, head = matrix.as_sparse, matrix.head
+    whole = sparse.csr_array((cells * curvatures[:, None]).T) @ cells
+    return StoredGram.of(whole[:, :head], whole[head:, head:], matrix.runs)
 
 
 def _suits_singles(square: Floats) -> bool:

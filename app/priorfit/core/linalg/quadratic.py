@@ -61,7 +61,7 @@ class Quadratic:
         step, change = self.point - earlier.point, earlier.slope - self.slope
         predicted = gram.times(step)
         seen, expected = step @ change, step @ predicted
-        if len(gram.tail) or not 0.1 * expected < seen < 10 * expected:
+        if len(gram.tail) or gram.is_sparse or not 0.1 * expected < seen < 10 * expected:
             return self
         pair = np.array([change, predicted])
         gram = StoredGram(pair.T / [seen, -expected] @ pair + gram.panel, gram.tail)
@@ -105,6 +105,7 @@ class LeastSquares:
     ) -> None:
         self.quadratic, self.basis, self.joint = quadratic, basis, joint
         self._alone: LeastSquares | None = None
+        self.memo: dict[object, Any] = {}  # what factors of this curvature can share
         self.factored: tuple[Any, Any] = None, None  # a ridge and its known `Precision`
         # Each solve along a path starts where the last one ended.
         self._last: tuple[bytes, float, Floats] = b"", 0.0, quadratic.slope

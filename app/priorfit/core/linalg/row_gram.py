@@ -101,6 +101,8 @@ class RowGram:
         return rows @ rows.T
 
     def crossed(self, wanted: Indices, among: Indices) -> Floats:
+        if self.matrix.has_few_products:
+            return self.stored().crossed(wanted, among)
         others, places = self._keep(among), self._keep(wanted)
         kept, rows = self._kept, self._kept[places]
         shares = spans(len(kept), kept.size * len(rows) // PRODUCTS_A_CELL)

@@ -41,7 +41,7 @@ class Roughness(Block):
         return np.asarray(self.metric.trace(0, 1, 2) / self.structure.diagonal().max() + TINY)
 
     def first(self, covariance: Floats | None) -> Floats:
-        return np.asarray(np.log(FIRST_SHARE / self._shares))
+        return np.full(len(self.columns), np.log(FIRST_SHARE / self._shares.sum()))
 
     def learnt(self, covariances: Floats) -> tuple[Floats, Floats]:
         """The sums over each curve's bends of the share that the rows set, and of its square."""

@@ -5,7 +5,7 @@ import numpy as np
 from priorfit.core.arrays import NO_INDICES, TINY, Floats, Indices
 from priorfit.core.kernels.active_set import ActiveSet, fill_excess
 from priorfit.core.linalg.blocked import Blocked
-from priorfit.core.linalg.by_curves import factor_by_curves
+from priorfit.core.linalg.by_curves import factor_by_curves, many_curves
 from priorfit.core.linalg.gram import DEPENDENT, StoredGram
 from priorfit.core.linalg.precision import Precision
 from priorfit.core.linalg.quadratic import LeastSquares
@@ -20,7 +20,7 @@ ALL_COORDINATES = 300
 MOST_ADMITTED, NEARLY = 100, 0.95
 FIRST_ROOM = 776  # coordinates; growing past it costs a copy, and 768 would share cache sets
 MOST_ROUNDS = 200
-MANY_CORNERS = 500  # among levels or curves
+MANY_CORNERS, SOME_CORNERS = 500, 50  # among levels; and in or beside many curves
 DAMPING, FAINTER = 1e-7, 1e-4  # a share of each curvature; and of that, where ties are held anyway
 ARMIJO = 1.5  # a step may go this far, where the minimum along it is at 1
 BRISK_ROUNDS = 8  # of projected Newton or pivoting, which need more only for ties or cycles
@@ -142,7 +142,7 @@ def choose_face(conditions: Conditions, start: Floats, smooth: Precision | None)
 
 
 def _pivot_curves(conditions: Conditions, start: Floats) -> Floats | None:
-    """The minimum if curves have walls, among many corners: block pivoting (Júdice and Pires 1994).
+    """The minimum among curves and many corners, by block pivoting (Júdice and Pires 1994).
 
     Each step goes to the minimum on a face, past any edge, and all that are then wrong change
     sides. In the end a random few wait each time, which breaks any cycle. A projected step would
@@ -151,7 +151,8 @@ def _pivot_curves(conditions: Conditions, start: Floats) -> Floats | None:
     squares, penalty, point = conditions.squares, conditions.penalty, start.copy()
     walls = sum(np.count_nonzero(penalty.kinked[own.span]) for own in squares.joint)
     by_levels = walls and _many_levels_have_corners(conditions)
-    if not by_levels and walls < MANY_CORNERS:
+    beside_curves = many_curves(squares.joint) and np.count_nonzero(penalty.kinked) > SOME_CORNERS
+    if not (by_levels or beside_curves):
         return None
     face, corner, random = penalty.face(point), penalty.clip(penalty.loc), np.random.default_rng(0)
     sides = np.sign(point - penalty.loc) * penalty.lasso
@@ -178,7 +179,7 @@ def _many_levels_have_corners(conditions: Conditions) -> bool:
     if len(kinked) < MANY_CORNERS or not isinstance(gram, StoredGram):
         return False
     narrow = all(width == 1 for _, width in gram.runs)
-    return bool(narrow and kinked[gram.panel.shape[1] :].sum() >= MANY_CORNERS)
+    return bool(narrow and kinked[gram.head :].sum() >= MANY_CORNERS)
 
 
 def _sides(penalty: Penalty, point: Floats, score: Floats) -> Floats:

@@ -6,7 +6,6 @@ So the descent starts from both ends, and then tries each coefficient at its oth
 
 from collections.abc import Iterator
 from dataclasses import replace
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
@@ -100,7 +99,7 @@ def minimize(
 def _suits_sweeps(squares: LeastSquares, penalty: Penalty) -> bool:
     """Not if most columns are levels or curves, which a factor takes one by one."""
     gram, size = squares.alone.gram, len(penalty.loc)
-    head = gram.panel.shape[1] if isinstance(gram, StoredGram) else size
+    head = gram.head if isinstance(gram, StoredGram) else size
     tailed = int(np.count_nonzero(penalty.tail_weight[:head]))
     return size <= min(max(2 * tailed, MANY_COLUMNS), MOST_SWEPT)
 
@@ -111,7 +110,8 @@ def _sweep(
     """Coordinate descent in place, which is cheap, and often leaves just one exact solve to do."""
     conditions, fitted = Conditions(squares, penalty), np.empty(0)
     if (block := root) is None:
-        block = gram.square() if len((gram := squares.gram.stored()).tail) else gram.panel
+        gram = squares.gram.stored()
+        block = gram.square() if len(gram.tail) or gram.is_sparse else gram.panel
     else:
         fitted = np.zeros(block.shape[1] - 1)
     rest = np.array([penalty.ridge, penalty.tail_weight, penalty.tail_width, 0 * point])
@@ -132,10 +132,6 @@ def _root_and_diagonal(squares: LeastSquares) -> Floats | None:
     return np.ascontiguousarray(np.column_stack([gram.root, coupling, squares.diagonal]))
 
 
-# In single precision, which is ample for probes and three times as quick.
-_correlations: WeakKeyDictionary[LeastSquares, Floats] = WeakKeyDictionary()
-
-
 class _Unfactored(Minimum):
     """One that sweeps found, with so many columns that a factor would cost far more."""
 
@@ -143,10 +139,11 @@ class _Unfactored(Minimum):
         """By Hutchinson's (1989) estimate of a trace, if that leaves the noise close enough."""
         if self.penalty.joint:
             return super().effective(rows)
-        if (square := _correlations.get(self.squares)) is None:
+        if (square := self.squares.memo.get(_Unfactored)) is None:
             norms = np.sqrt(self.squares.diagonal + TINY)
             square = self.squares.gram.stored().square() / norms / norms[:, None]
-            square = _correlations[self.squares] = square.astype(np.float32)
+            # Single precision is ample for probes, and three times as quick.
+            square = self.squares.memo[_Unfactored] = square.astype(np.float32)
         diagonal, ridge = self.squares.diagonal[:, None], self.penalty.ridge[:, None]
         held = self.penalty.face(self.point)[:, None] / (diagonal + ridge + TINY)
         shrunk, scales = held * ridge, np.sqrt(held * diagonal).astype(np.float32)

@@ -19,8 +19,9 @@ from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.observations import Observations
 from priorfit.core.likelihood.rows import Rows
 from priorfit.core.linalg.basis import Basis, square_of
+from priorfit.core.linalg.cells import picked
 from priorfit.core.linalg.factors import check_identified, factorize
-from priorfit.core.linalg.gram import DEPENDENT, Runs, StoredGram, picked
+from priorfit.core.linalg.gram import DEPENDENT, Runs, StoredGram
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic, in_new_columns
 from priorfit.core.linalg.row_gram import Gram, RowGram
 from priorfit.core.priors.penalty import Priors
@@ -32,6 +33,7 @@ LEAST_NOISE_WITH_JOINT_PRIORS = 1e-11
 # Columns whose squared means are below this share of their variances gain nothing by centring.
 NEARLY_CENTRED = 0.1
 COSTLY_TO_TUNE = 20_000  # coefficients; an update tunes a smaller model afresh, as a refit would
+MANY_POOLED = 400  # columns
 MISLEADING = 2  # a start's Pearson statistic, over that of the intercept alone
 PSEUDO_ZEROS = 5  # rows, as a small batch says little of the share of zeros
 
@@ -101,6 +103,12 @@ class Problem:
         priors = self.priors
         by_noise = priors.depends_on_noise and not self.noise
         return priors.by_evidence or priors.has_tails or by_noise
+
+    @cached_property
+    def has_costly_factor(self) -> bool:
+        """Whether many curves or levels are left once the longest term of levels is eliminated."""
+        longest = max((b.columns.size for b in self.priors.blocks if b.exchangeable), default=0)
+        return bool(np.count_nonzero(self.priors.in_block) - longest > MANY_POOLED)
 
     @property
     def starts_whole(self) -> bool:

@@ -33,6 +33,11 @@ class Goal:
         return self.leeway > 0
 
     @property
+    def keeps_scales(self) -> bool:
+        """Those of the fit before, with its φ and its family's shape."""
+        return self.reach == 0
+
+    @property
     def on_a_path(self) -> bool:
         """Then tuning that is slow to settle is cut short, and goes on at the next strength."""
         return self.quick and self.searched > 0

@@ -137,7 +137,7 @@ def _from_columns_in_play(
         theta, last = fit.theta, fit.position.squares.quadratic
         if not problem.screened:
             return position_at(problem, theta)
-        gram = StoredGram(last.gram.stored().panel + np.diag(diagonal * ~playing))
+        gram = StoredGram(last.gram.stored().square() + np.diag(diagonal * ~playing))
         squares, step = LeastSquares(replace(last, gram=gram), at.squares.basis), theta - last.point
         at = Position(rows, squares, fit.position.point, exact=False)
         # The others' slopes are from before the last step. Cauchy and Schwarz bound their change.

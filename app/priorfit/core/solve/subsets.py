@@ -10,8 +10,9 @@ from priorfit.core.arrays import NO_INDICES, ROOT_TINY, Floats, Indices, Mask
 from priorfit.core.failures import NoAnswer
 from priorfit.core.kernels.compiled import Lines, Places, Vector, kernel
 from priorfit.core.lazy import cached_property
+from priorfit.core.linalg.cells import picked
 from priorfit.core.linalg.factors import factorize
-from priorfit.core.linalg.gram import DEPENDENT, StoredGram, picked
+from priorfit.core.linalg.gram import DEPENDENT, StoredGram
 from priorfit.core.solve.branching import Relaxed, Rules, branch_and_bound
 from priorfit.core.solve.newton import at_strengths_of, descend
 from priorfit.core.solve.problem import Problem
@@ -35,7 +36,7 @@ def best_subset(problem: Problem, fit: Fit, quick: bool) -> tuple[Mask, bool]:
     dropped, penalty, choice = problem.priors.l0 > 0, fit.solution.penalty, Choice(fit)
     if not len(choice.options):
         return dropped, True
-    squares = problem.rows.is_linear and penalty.is_smooth and not penalty.has_tails
+    squares = fit.rows.is_linear and penalty.is_smooth and not penalty.has_tails
     members, proved = choice.by_sweeping(quick) if squares else choice.by_refitting(quick)
     dropped[choice.options[members]] = False
     return dropped, proved

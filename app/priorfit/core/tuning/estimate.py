@@ -10,6 +10,7 @@ import numpy as np
 from priorfit.core.arrays import NO_INDICES, TINY, Floats
 from priorfit.core.failures import NoAnswer
 from priorfit.core.likelihood.families.base import Shrunk
+from priorfit.core.likelihood.outlying import central
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
 from priorfit.core.solve.newton import PATIENCE, Solver, at_strengths_of, descend
 from priorfit.core.solve.problem import Problem
@@ -57,16 +58,16 @@ def _same_objective(one: Fit, other: Fit) -> bool:
 
 
 def _fit(problem: Problem, goal: Goal, before: Fit | None) -> Fit:
-    costly = not problem.rows.family.convex and problem.rows.curvature_cost > MANY_COLUMNS
-    if costly and not (before or goal.quick):  # The rival modes need not be exact to be compared.
+    costly = problem.has_costly_factor or problem.rows.curvature_cost > MANY_COLUMNS
+    if costly and not (problem.rows.family.convex or before or goal.quick):
+        # The rival modes need not be exact to be compared.
         before = _fit(problem, replace(goal, leeway=PILOT_LEEWAY), None)
     if before:
         return _fit_from(problem, goal, before.position, before.solution)
     fit = _fit_from(problem, goal, first_position(problem, goal, _fit_from))
-    if not problem.rows.family.convex and (central := problem.rows.central()):
-        # Outliers that lie far out in a column can hold the fit in a mode of their own.
+    if others := central(problem.rows):
         with suppress(NoAnswer):
-            pilot = _fit_from(problem, goal, at_level(problem, central))
+            pilot = _fit_from(problem, goal, at_level(problem, others))
             rows = problem.rows.under(pilot.rows.family)
             rival = _fit_from(problem, goal, position_at(problem, pilot.theta, rows=rows))
             return min(fit, rival, key=_scaled_objective)
@@ -104,7 +105,7 @@ def _fit_from(problem: Problem, goal: Goal, at: Position, last: Solution | None 
         near = fit.position.squares.quadratic.moved(fit.theta)
         return np.log([fit.rows.reshaped(near, _shrunk(fit.solution, near)).family.shape])
 
-    if fit.rows.family.fits_shape:
+    if fit.rows.family.fits_shape and not goal.keeps_scales:
         tolerance = QUICK_SHAPE_TOLERANCE if goal.quick else SHAPE_TOLERANCE
         fixed_point(improve, np.log([fit.rows.family.shape]), tolerance)
     return fit

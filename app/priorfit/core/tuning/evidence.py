@@ -4,6 +4,7 @@
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -23,12 +24,13 @@ from priorfit.core.solve.newton import FINE, ROUGH
 from priorfit.core.solve.problem import Problem
 from priorfit.core.solve.solution import Goal, Position, Solution
 from priorfit.core.tuning.adaptive import adapt, first_sites, is_crowded
-from priorfit.core.tuning.fixed_point import fixed_point
+from priorfit.core.tuning.fixed_point import fixed_point, one_by_one
 from priorfit.core.tuning.pooling import loosening
 
 MODE_CHANGES, LEAST_GAIN = 4, 1e-6  # another mode must lower the objective by this share
 # How closely the terms' own variances are tuned. Their sampling errors are far larger.
 ENOUGH = 5e-4
+MANY_CURVES = 20
 SETTLED = 3e-7  # Newton's method asks for this once its steps move no predictor by 0.005
 FASTEST_FALL = 0.25  # of φ, in one Newton step
 LONGEST_STEP = 1.0  # of the logarithm of a variance, likewise
@@ -44,7 +46,11 @@ def settle(
     """Minimise over a quadratic, at the noise and scales that its own minimum implies."""
     search, tolerance = _Search(problem, goal, here, before), ROUGH if goal.quick else tolerance
     found, unshrunk = None, None
-    if before and before.scales.noise and _is_settled(here, before, tolerance):
+    if (
+        before
+        and before.scales.noise
+        and (goal.keeps_scales or _is_settled(here, before, tolerance))
+    ):
         unshrunk = before.unshrunk
     elif problem.priors.tunes_roughly:
         # The blocks go first, with next to no prior on the adaptive columns, to agree with REML.
@@ -162,7 +168,11 @@ class _Search:
         start = np.concatenate([[np.log(self.noise)], *(block.logs for block in blocks)])
         if not once:
             rounds = HASTY_ROUNDS * (self._hasty and bool(blocks))
-            moving = fixed_point(improve, start, tolerance, rounds)
+            apart = (
+                not rounds and sum(len(b.logs) for b in blocks if not b.exchangeable) > MANY_CURVES
+            )
+            search = one_by_one if apart else partial(fixed_point, rounds=rounds)
+            moving = search(improve, start, tolerance)
             found[0].at_jump = moving and not rounds
             return found[0]
         move = improve(start) - start

@@ -12,6 +12,7 @@ ACCELERATED_ROUNDS, MEMORY = 30, 5
 COLLINEAR, LARGEST_JUMP = 1e-8, 0.05  # of the last moves; and in the unknowns, which are logs
 CLOSING_ROUNDS, ONWARD, BACK = 100, 1.2, 0.4  # factors on a stride, as it goes on or turns back
 PAST_THE_JUMP = 1e-6
+REGAINED = 1.4  # the factor on a bracket, in each round that does not turn back
 
 Improver = Callable[[Floats], Floats]
 
@@ -42,6 +43,24 @@ def fixed_point(improve: Improver, at: Floats, tolerance: float, rounds: int = 0
     if not rounds:
         _close_in(improve, at, tolerance)
     return True
+
+
+def one_by_one(improve: Improver, at: Floats, tolerance: float) -> bool:
+    """The same for many unknowns that hardly interact, of which some overshoot or jump.
+
+    One that turns back goes no further than the secant of its last two moves, nor half way.
+    """
+    brackets, step, earlier = np.full(len(at), np.inf), 0 * at, 0 * at
+    for _ in range(CLOSING_ROUNDS):
+        move = improve(at) - at
+        turned = (move * earlier < 0) & (np.abs(earlier) > tolerance)
+        secants = np.maximum(np.abs(step) * np.minimum(move / (move - earlier), 0.5), tolerance / 2)
+        brackets = np.where(turned, secants, REGAINED * brackets)
+        if np.minimum(brackets, np.abs(move)).max() < tolerance:
+            break
+        step, earlier = np.clip(move, -brackets, brackets), move
+        at = at + step
+    return bool(np.abs(move).max() >= tolerance)
 
 
 def _close_in(improve: Improver, at: Floats, tolerance: float) -> None:

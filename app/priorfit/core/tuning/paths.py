@@ -1,12 +1,15 @@
 """One problem's fits at falling strengths, each starting from the one before."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import repeat
 
 import numpy as np
 
 from priorfit.core.arrays import Floats
+from priorfit.core.failures import NoAnswer
+from priorfit.core.likelihood.families.measurements import Gaussian
 from priorfit.core.likelihood.partitioned import TableRows
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.priors.scales import UNTUNED
@@ -14,13 +17,15 @@ from priorfit.core.solve.convex import Minimum, minimize_convex
 from priorfit.core.solve.corners import Conditions, WorkingSet, projected_newton
 from priorfit.core.solve.newton import descend
 from priorfit.core.solve.problem import Problem
-from priorfit.core.solve.solution import Goal, Position, Solution
+from priorfit.core.solve.solution import Fit, Goal, Position, Solution
 from priorfit.core.solve.subsets import Choice, Tableau, among_many_levels
 from priorfit.core.tuning.estimate import estimate
 
 PATH_LEEWAY = 1e-2
 MOST_RIDGE_COLUMNS, MOST_RIDGE_LEVELS = 2_500, 300
 RIDGE_POINTS = 42  # strengths that one factor serves without losing digits
+
+Follower = Callable[[Problem, Iterable[Goal], Fit | None], Iterator[Floats]]
 
 
 def path(problem: Problem, grid: Floats, leeway: float) -> Iterator[Floats]:
@@ -36,29 +41,55 @@ def path(problem: Problem, grid: Floats, leeway: float) -> Iterator[Floats]:
             return (theta for part in parts for theta in RidgePath(problem, part).thetas)
         if not (priors.has_l0 or priors.ridge[priors.searched].any()):
             return _lasso_path(problem, goals)
-    if priors.searching and priors.l0[priors.searched].all() and not among_many_levels(problem):
-        return _subset_path(problem, goals)
-    return _plain_path(problem, goals)
+    subsets = priors.searching and priors.l0[priors.searched].all()
+    follow = _subset_path if subsets and not among_many_levels(problem) else _plain_path
+    if priors.searching and problem.has_costly_factor and not rows.is_linear:
+        return _about_one_fit(problem, goals, follow)
+    return follow(problem, goals, None)
 
 
-def _plain_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
-    fit, noise = None, 0.0
+def _about_one_fit(problem: Problem, goals: Iterable[Goal], follow: Follower) -> Iterator[Floats]:
+    """One fit's scales and its quadratic serve all, as each costs many factors.
+
+    They are about those of the best strength, and matter little far from it.
+    """
+    fit = None
+    with suppress(NoAnswer):
+        fit = estimate(problem, Goal(_usual_strength(problem), leeway=PATH_LEEWAY))
+        fit = replace(fit, position=replace(fit.position, rows=fit.rows.under(Gaussian())))
+        goals = (replace(goal, reach=0) for goal in goals)
+    yield from follow(problem, goals, fit)
+
+
+def _usual_strength(problem: Problem) -> float:
+    """One that keeps an effect of about a standard error or more, as the best one does."""
+    priors, null = problem.priors, problem.null
+    noise = problem.noise or null.pearson / problem.rows.count
+    if priors.l0[priors.searched].all():
+        return 2 * noise
+    if priors.lasso[priors.searched].all():
+        return float(2 * np.sqrt(noise * null.gram.first[0]))
+    return float(np.count_nonzero(priors.searched))
+
+
+def _plain_path(problem: Problem, goals: Iterable[Goal], fit: Fit | None) -> Iterator[Floats]:
+    noise = 0.0
     for goal in goals:
         yield (fit := estimate(problem, goal, fit)).theta
-        if problem.priors.has_tails and problem.noise is None:
+        if problem.priors.has_tails and problem.noise is None and not goal.keeps_scales:
             # φ falls steadily along a path, and a start at its next value often saves a solve.
             earlier, noise = noise, fit.solution.residual_noise or 0.0
             if earlier and noise:
                 fit.solution.assumed_noise = max(noise**2 / earlier, problem.least_noise)
 
 
-def _subset_path(problem: Problem, goals: Iterable[Goal]) -> Iterator[Floats]:
+def _subset_path(problem: Problem, goals: Iterable[Goal], fit: Fit | None) -> Iterator[Floats]:
     """λ changes only prices, so a fit stands until its tableau finds a better subset.
 
-    Under least squares with nothing to tune, one tableau serves throughout.
+    Under least squares with nothing to tune, or about a given fit, one tableau serves throughout.
     """
-    exact = _is_smooth_squares(problem) and not problem.priors.depends_on_noise
-    fit = estimate(problem, Goal(dropped=problem.priors.l0 > 0, leeway=PATH_LEEWAY))
+    exact = bool(fit) or (_is_smooth_squares(problem) and not problem.priors.depends_on_noise)
+    fit = fit or estimate(problem, Goal(dropped=problem.priors.l0 > 0, leeway=PATH_LEEWAY))
     tableau = Tableau(choice := Choice(fit))
     for goal in goals:
         members = tableau.search(choice.rules(goal.searched))[0]

@@ -31,6 +31,7 @@ from priorfit.core.tuning.fixed_point import LARGEST_JUMP, fixed_point
 NOTABLE_BIAS, NOTABLE_DOUBT = 0.3, 0.15
 TOLERANCE, PULL = 1e-3, 0.2  # in η and in logarithms
 MOST_ROUNDS, RUNAWAY = 30, 100  # and a move that shows that they diverge
+INNER_SHARE = 0.05  # of the last round's move: how closely the next stand-in is tuned
 FRESH = 0.98  # the share of the rows that a stand-in must have integrated, to serve an update
 LEAST_SHARE = 0.7  # of the longest term's levels
 LONGEST_STRIDES = np.array([1.65, 4])  # the factors on φ and on the shape, in a round
@@ -151,6 +152,7 @@ class Integration:
     def _run(self, tolerance: float) -> Solution:
         """Along a ridge that the rows hardly tilt, it stops short of the very top."""
         start = self._unknowns(self.found.noise or 1, self.rows.family.shape)
+        self._last_move = 1.0
         fixed_point(self._improve, start, tolerance, MOST_ROUNDS)
         if self._last_move > LARGEST_JUMP:
             raise NotConverged
@@ -172,7 +174,7 @@ class Integration:
         precisions = fall * last.penalty.ridge[self.columns] / (last.noise or 1)
         site = self._site(theta / self.extents, noise, precisions)
         before = replace(last, scales=scales, assumed_noise=noise)
-        self.found = self._settled(site.quadratic, before)
+        self.found = self._settled(site.quadratic, before, INNER_SHARE * self._last_move)
         better = self._unknowns(*np.exp(logs[:2]) * self._factors(site, noise))
         self._last_move = np.abs(better - unknowns).max()
         if not self._last_move < RUNAWAY:
@@ -190,10 +192,11 @@ class Integration:
             factors[1] = scored(here, (here - on / np.exp(SHAPE_STEP)) / SHAPE_STEP)
         return np.clip(factors, 1 / LONGEST_STRIDES, LONGEST_STRIDES)
 
-    def _settled(self, site: Quadratic, before: Solution) -> Solution:
+    def _settled(self, site: Quadratic, before: Solution, closely: float = 0) -> Solution:
         squares = LeastSquares(site, basis := self.problem.coordinates.basis)
         here = Position(self.rows.under(Gaussian()), squares, basis.invert(site.point))
-        return settle(self.problem, replace(self.goal, reach=LONGEST_STEP), here, before, ENOUGH)
+        goal = replace(self.goal, reach=LONGEST_STEP)
+        return settle(self.problem, goal, here, before, max(closely, ENOUGH))
 
     def _site(self, theta: Floats, noise: float, precisions: Floats) -> _Site:
         """Other terms keep Laplace's method."""

@@ -90,6 +90,8 @@ def _record(kind: type[Record], *sources: object, **given: Any) -> Record:
 def _stored(part: Any) -> Any:
     if isinstance(part, list):
         return list(map(_stored, part))
+    if isinstance(part, StoredGram) and part.is_sparse:
+        return _record(schema.GramRecord, part, panel=part.panel.toarray())
     return _record(_RECORDS[type(part)], part) if type(part) in _RECORDS else part
 
 
