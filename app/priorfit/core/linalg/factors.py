@@ -36,7 +36,8 @@ def factorize(squares: LeastSquares, ridge: Floats, free: Indices) -> Precision:
     if not np.isfinite(squares.diagonal + ridge).all():
         raise NotConverged(np.flatnonzero(~np.isfinite(squares.diagonal + ridge)))
     if (ridge[free] >= 0).all():
-        if (firm := _firmly_held(squares, ridge)).sum() > MANY_FIRM >= (~firm).sum():
+        firm = _firmly_held(squares, ridge)
+        if firm.sum() > MANY_FIRM >= (~firm).sum() and not firm[free].all():
             return Bordered(factorize(squares, ridge, free[firm[free]]), ridge, free, firm)
         if len(ridge) <= LARGEST_QR:
             return Orthogonal(squares, ridge, free)

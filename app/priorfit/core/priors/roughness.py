@@ -10,6 +10,7 @@ from priorfit.core.priors.blocks import FIRST_SHARE, LEAST_FREEDOM, WIDEST, Bloc
 
 CURVE_OFF_ZERO = 0.15  # many curves are in truth straight
 ROUNDING = 1e-14
+FEW = 20  # curves; among more, each starts as it would among these
 # The slopes of a step that are trusted, and the most that they may add to it, in log τ².
 SLOPES, LEAP = (0.05, 2), 1.0
 
@@ -41,7 +42,8 @@ class Roughness(Block):
         return np.asarray(self.metric.trace(0, 1, 2) / self.structure.diagonal().max() + TINY)
 
     def first(self, covariance: Floats | None) -> Floats:
-        return np.full(len(self.columns), np.log(FIRST_SHARE / self._shares.sum()))
+        """Wiggly, as a straight start can be a mode; but not wildly so among many curves."""
+        return np.asarray(np.log(FIRST_SHARE / np.maximum(self._shares, self._shares.sum() / FEW)))
 
     def learnt(self, covariances: Floats) -> tuple[Floats, Floats]:
         """The sums over each curve's bends of the share that the rows set, and of its square."""

@@ -12,7 +12,7 @@ ACCELERATED_ROUNDS, MEMORY = 30, 5
 COLLINEAR, LARGEST_JUMP = 1e-8, 0.05  # of the last moves; and in the unknowns, which are logs
 CLOSING_ROUNDS, ONWARD, BACK = 100, 1.2, 0.4  # factors on a stride, as it goes on or turns back
 PAST_THE_JUMP = 1e-6
-REGAINED = 1.4  # the factor on a bracket, in each round that does not turn back
+PAST_A_BRACKET = 2  # rounds without a turn, after which it is doubled in each
 
 Improver = Callable[[Floats], Floats]
 
@@ -50,17 +50,19 @@ def one_by_one(improve: Improver, at: Floats, tolerance: float) -> bool:
 
     One that turns back goes no further than the secant of its last two moves, nor half way.
     """
-    brackets, step, earlier = np.full(len(at), np.inf), 0 * at, 0 * at
+    brackets, (step, earlier, onward) = np.full(len(at), np.inf), np.zeros((3, len(at)))
     for _ in range(CLOSING_ROUNDS):
         move = improve(at) - at
-        turned = (move * earlier < 0) & (np.abs(earlier) > tolerance)
+        move[np.abs(move) < tolerance] = 0  # or one that overshoots would start to swing again
+        turned = move * earlier < 0
         secants = np.maximum(np.abs(step) * np.minimum(move / (move - earlier), 0.5), tolerance / 2)
-        brackets = np.where(turned, secants, REGAINED * brackets)
+        onward = np.where(turned, 0, onward + 1)
+        brackets = np.where(turned, secants, brackets * (1 + (onward > PAST_A_BRACKET)))
         if np.minimum(brackets, np.abs(move)).max() < tolerance:
             break
         step, earlier = np.clip(move, -brackets, brackets), move
         at = at + step
-    return bool(np.abs(move).max() >= tolerance)
+    return bool(move.any())
 
 
 def _close_in(improve: Improver, at: Floats, tolerance: float) -> None:
