@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import priorfit
 from priorfit.core.likelihood import outlying
-from priorfit.core.linalg import basis, blocked, factors, gram, orthogonal
+from priorfit.core.linalg import basis, blocked, factors, gram, orthogonal, rearranged
 from priorfit.core.linalg.matrix import Matrix
 from priorfit.core.solve import corners, heavy_tails, problem, starts
 from priorfit.core.tuning import estimate, paths, validation
@@ -300,6 +300,19 @@ def test_a_sparse_panel_fits_and_updates_as_a_dense_one_does(monkeypatch, family
     assert 0 < np.abs(np.subtract(*found)).max() < 1e-5
 
 
+@pytest.mark.parametrize("right", ["x * C(g)", "poly(x, 2) * C(g) + s(z) + (1 | h)"])
+def test_eliminating_many_slopes_changes_nothing(monkeypatch, right):
+    data, found = crossed_table("poisson", 2000, 60, 8), []
+    options = {"family": "poisson", "prior": {"type": "normal", "lambda": 2}}
+    for name, value in ("MANY_COLUMNS", 2), ("MANY_CELLS", 0), ("SPARSE", 1):
+        monkeypatch.setattr(gram, name, value)
+    for most in np.inf, 100:
+        monkeypatch.setattr(rearranged, "MOST_LEFT_DENSE", most)
+        reply = priorfit.fit(data, formula=f"y ~ {right}", **options).predict(data)
+        found.append([reply["prediction"], reply["mean_upper"]])
+    assert 0 < np.abs(np.subtract(*found)).max() < 1e-6
+
+
 def test_raw_powers_beside_many_levels_need_only_a_small_qr(monkeypatch):
     data, found, sizes = crossed_table("gaussian", 2000, 40, 400), [], []
     data["x"] += 30
@@ -319,7 +332,7 @@ def test_raw_powers_beside_many_levels_need_only_a_small_qr(monkeypatch):
 @pytest.mark.parametrize(("family", "prior"), [("poisson", "laplace"), ("binomial", "l0")])
 def test_a_path_about_one_fit_chooses_as_well_as_whole_fits_do(monkeypatch, family, prior):
     data = crossed_table(family, 2000, 40, 60)
-    data |= dict(zip("abcdef", np.random.default_rng(1).normal(size=(6, 2000)), strict=True))
+    data |= {f"w{at}": np.random.default_rng(1 + at).normal(size=2000) for at in range(30)}
     options = {"formula": "y ~ . + (1 | g) + (1 | h)", "family": family, "prior": prior}
     whole = fit(data, **options)["cv"]
     monkeypatch.setattr(problem, "MANY_POOLED", 0)

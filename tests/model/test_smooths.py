@@ -10,7 +10,7 @@ from scipy import linalg
 from scipy.interpolate import make_smoothing_spline
 
 import priorfit
-from priorfit.core.linalg import blocked, by_curves, factors
+from priorfit.core.linalg import blocked, factors, rearranged
 from priorfit.core.linalg.basis import Basis
 from priorfit.core.linalg.gram import LevelSquares, StoredGram
 from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
@@ -238,8 +238,8 @@ def by_levels(family, curves, groups=70):
 )
 def test_eliminating_many_curves_changes_nothing(monkeypatch, family, right, curves, groups):
     data, found = by_levels(family, curves, groups), []
-    for fewest in (by_curves.MANY_CURVED, np.inf):
-        monkeypatch.setattr(by_curves, "MANY_CURVED", fewest)
+    for fewest in (rearranged.MANY_CURVED, np.inf):
+        monkeypatch.setattr(rearranged, "MANY_CURVED", fewest)
         reply = priorfit.fit(data, formula=f"y ~ {right}", family=family).predict(data)
         found.append(np.array([reply["prediction"], reply["mean_upper"]]))
         monkeypatch.setattr(blocked, "SPARSE", 0)
@@ -263,7 +263,7 @@ def test_many_curves_beside_crossed_levels_have_their_exact_fit(monkeypatch):
 def test_conjugate_gradients_on_curves_come_near_the_exact_factor(monkeypatch, family, right):
     data, found = by_levels(family, 40, 400), []
     for most in np.inf, 0:
-        monkeypatch.setattr(by_curves, "MOST_LEFT_DENSE", most)
+        monkeypatch.setattr(rearranged, "MOST_LEFT_DENSE", most)
         model = priorfit.fit(data, formula=f"y ~ s(x, by=g, k=8) + {right}", family=family)
         reply = model.predict(data)
         found.append(np.array([reply["prediction"], reply["mean_upper"]]))
@@ -296,7 +296,7 @@ def test_curves_that_a_stand_in_couples_are_not_eliminated():
             LeastSquares(quadratic, Basis(zeros), joint), zeros, np.arange(401)
         )
         inverse = np.linalg.inv(gram + coupling + np.diag(np.arange(401) > 0))
-        assert isinstance(factor, by_curves.ByCurves) != coupling
+        assert isinstance(factor, rearranged.Rearranged) != coupling
         assert_allclose(factor.variances(), inverse.diagonal())
 
 

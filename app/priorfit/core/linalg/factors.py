@@ -8,12 +8,12 @@ from scipy.linalg import lapack
 from priorfit.core.arrays import TINY, Floats, Indices, Mask
 from priorfit.core.failures import NotConverged, Unidentified
 from priorfit.core.linalg.blocked import Blocked
-from priorfit.core.linalg.by_curves import factor_by_curves
 from priorfit.core.linalg.covariance import Covariance
 from priorfit.core.linalg.gram import DEPENDENT, StoredGram
 from priorfit.core.linalg.orthogonal import Bordered, Orthogonal
 from priorfit.core.linalg.precision import Precision
 from priorfit.core.linalg.quadratic import LeastSquares
+from priorfit.core.linalg.rearranged import factor_rearranged
 from priorfit.core.linalg.row_gram import RowGram
 
 LARGEST_QR = 2_500  # columns
@@ -29,8 +29,8 @@ def factorize(squares: LeastSquares, ridge: Floats, free: Indices) -> Precision:
         coupled = sum(own.columns.size for own in squares.joint)
         if not coupled or (2 * coupled < gram.matrix.rows and len(free) > MANY_BESIDE_CURVES):
             return Wide(squares, gram, ridge, free)
-    if by_curves := factor_by_curves(squares, ridge, free):
-        return by_curves
+    if rearranged := factor_rearranged(squares, ridge, free):
+        return rearranged
     if (blocked := Blocked(squares, ridge, free)).is_sound:
         return blocked
     if not np.isfinite(squares.diagonal + ridge).all():

@@ -5,10 +5,10 @@ import numpy as np
 from priorfit.core.arrays import NO_INDICES, TINY, Floats, Indices
 from priorfit.core.kernels.active_set import ActiveSet, fill_excess
 from priorfit.core.linalg.blocked import Blocked
-from priorfit.core.linalg.by_curves import factor_by_curves, many_curves
 from priorfit.core.linalg.gram import DEPENDENT, StoredGram
 from priorfit.core.linalg.precision import Precision
 from priorfit.core.linalg.quadratic import LeastSquares
+from priorfit.core.linalg.rearranged import factor_rearranged, many_curves
 from priorfit.core.priors.penalty import Penalty
 
 # The share of the residual's length that one coordinate may leave unexplained.
@@ -158,7 +158,7 @@ def _pivot_curves(conditions: Conditions, start: Floats) -> Floats | None:
     sides = np.sign(point - penalty.loc) * penalty.lasso
     for count in range(MOST_ROUNDS):
         parts = squares, penalty.ridge, np.flatnonzero(face)
-        factor = factor_by_curves(*parts) or (by_levels and Blocked(*parts))
+        factor = factor_rearranged(*parts) or (by_levels and Blocked(*parts))
         if not (factor and factor.is_sound):
             break
         point += factor.solve(conditions.score(point) - sides / 2)

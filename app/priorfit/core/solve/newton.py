@@ -12,9 +12,9 @@ from priorfit.core.arrays import Floats
 from priorfit.core.failures import NotConverged, Separated, Unidentified
 from priorfit.core.likelihood.links import IDENTITY
 from priorfit.core.likelihood.rows import Rows
-from priorfit.core.linalg.by_curves import many_curves
 from priorfit.core.linalg.gram import StoredGram
 from priorfit.core.linalg.quadratic import LeastSquares
+from priorfit.core.linalg.rearranged import many_curves
 from priorfit.core.priors.penalty import Penalty
 from priorfit.core.solve.heavy_tails import minimize
 from priorfit.core.solve.problem import Problem

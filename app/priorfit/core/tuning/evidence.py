@@ -105,7 +105,7 @@ class _Search:
         # φ can have three solutions when a prior is far from the data. The smallest is wanted.
         least = problem.null.value / 2
         if self.follows_noise or not problem.priors.tunes_roughly:
-            saturated = np.count_nonzero(~self.held) >= rows
+            saturated = np.count_nonzero(~self.held) >= rows or problem.has_costly_factor
             least = least / rows if saturated else _least_pearson(self.squares)
         if not problem.rows.is_linear:  # A quadratic can promise a perfect fit.
             least = max(least, FASTEST_FALL * self.squares.quadratic.pearson)

@@ -24,6 +24,7 @@ from priorfit.core.tuning.estimate import estimate
 PATH_LEEWAY = 1e-2
 MOST_RIDGE_COLUMNS, MOST_RIDGE_LEVELS = 2_500, 300
 RIDGE_POINTS = 42  # strengths that one factor serves without losing digits
+FEW_OPTIONS = 30
 
 Follower = Callable[[Problem, Iterable[Goal], Fit | None], Iterator[Floats]]
 
@@ -43,7 +44,9 @@ def path(problem: Problem, grid: Floats, leeway: float) -> Iterator[Floats]:
             return _lasso_path(problem, goals)
     subsets = priors.searching and priors.l0[priors.searched].all()
     follow = _subset_path if subsets and not among_many_levels(problem) else _plain_path
-    if priors.searching and problem.has_costly_factor and not rows.is_linear:
+    # Among few options a price lands just under the last one's gain, which must then be exact.
+    coarse = subsets and np.count_nonzero(priors.searched) <= FEW_OPTIONS
+    if priors.searching and problem.has_costly_factor and not coarse:
         return _about_one_fit(problem, goals, follow)
     return follow(problem, goals, None)
 

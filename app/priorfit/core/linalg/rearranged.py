@@ -1,6 +1,6 @@
-"""A factor for many curves, as in `s(x, by=g)`, which the Gram matrix keeps in its panel.
+"""A factor for many curves or slopes by level, which the Gram matrix keeps in its panel.
 
-Curves that share no row can be eliminated as levels are, once they are put last.
+Those that share no row can be eliminated as levels are, once they are put last.
 """
 
 from typing import Any, NamedTuple
@@ -17,6 +17,7 @@ from priorfit.core.linalg.quadratic import LeastSquares, Quadratic
 
 FEWEST_CURVES, MANY_CURVED = 8, 300  # in a term, and columns in all, from which this pays
 MOST_LEFT_DENSE = 700  # columns of the other long terms; more take conjugate gradients
+WIDEST = 50  # columns of a level with slopes
 RIGID = 1e100  # a ridge that holds a coordinate still
 
 
@@ -34,20 +35,38 @@ def many_curves(joint: tuple[LevelSquares, ...]) -> list[LevelSquares]:
     return terms if sum(own.columns.size for own in terms) > MANY_CURVED else []
 
 
-def factor_by_curves(squares: LeastSquares, ridge: Floats, free: Indices) -> "ByCurves | None":
+def factor_rearranged(squares: LeastSquares, ridge: Floats, free: Indices) -> "Rearranged | None":
     """If there are many, and the factor is sound."""
-    if not (terms := many_curves(squares.joint)):
+    curves, gram = many_curves(squares.joint), squares.alone.gram
+    many = min(len(squares.basis.coupled), len(free)) > MOST_LEFT_DENSE
+    sloped = many and isinstance(gram, StoredGram) and gram.is_sparse
+    if not (curves or sloped):
         return None
     if Arrangement not in (memo := squares.alone.memo):
-        memo[Arrangement] = _arrange(squares.alone.gram.stored(), terms)
-    factor = (known := memo[Arrangement]) and ByCurves(squares, ridge, free, known)
+        whole, terms = (gram := gram.stored()).whole(), [own.columns for own in curves]
+        terms += _slopes(whole, squares.basis.coupled) if sloped else []
+        memo[Arrangement] = _arrange(whole, terms + gram.level_columns)
+    factor = (known := memo[Arrangement]) and Rearranged(squares, ridge, free, known)
     return factor if factor and factor.is_sound else None
 
 
-def _arrange(gram: StoredGram, curves: list[LevelSquares]) -> Arrangement | None:
+def _slopes(whole: Any, coupled: Indices) -> list[Indices]:
+    """A line for each level of a category, with its slopes. Their common parts meet them all."""
+    from scipy.sparse.csgraph import connected_components  # slow to import, and seldom needed
+
+    met = np.diff(whole[coupled][:, coupled].indptr)
+    own = coupled[met <= 2 * np.median(met)]
+    labels = connected_components(whole[own][:, own], directed=False)[1]
+    widths = np.bincount(labels)[labels]
+    usual = widths == (width := np.bincount(widths).argmax())
+    return [own[usual][labels[usual].argsort(kind="stable")].reshape(-1, width)] * int(
+        width < WIDEST
+    )
+
+
+def _arrange(whole: Any, terms: list[Indices]) -> Arrangement | None:
     """The longest term alone is eliminated, unless that leaves a large dense factor."""
-    whole, size = gram.whole(), gram.size
-    terms = [own.columns for own in curves] + gram.level_columns
+    size = whole.shape[0]
     separate, coupled = _joined(whole, sorted(terms, key=np.size, reverse=True))
     if not separate:
         return None
@@ -84,7 +103,7 @@ def _are_separate(whole: Any, levels: Indices) -> bool:
     return np.array_equal(rows // levels.shape[1], columns // levels.shape[1])
 
 
-class ByCurves(Precision):
+class Rearranged(Precision):
     """`Blocked`, in the order of an arrangement."""
 
     def __init__(
