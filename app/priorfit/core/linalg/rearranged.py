@@ -59,9 +59,8 @@ def _slopes(whole: Any, coupled: Indices) -> list[Indices]:
     labels = connected_components(whole[own][:, own], directed=False)[1]
     widths = np.bincount(labels)[labels]
     usual = widths == (width := np.bincount(widths).argmax())
-    return [own[usual][labels[usual].argsort(kind="stable")].reshape(-1, width)] * int(
-        width < WIDEST
-    )
+    lines = own[usual][labels[usual].argsort(kind="stable")].reshape(-1, width)
+    return [lines] if width < WIDEST else []
 
 
 def _arrange(whole: Any, terms: list[Indices]) -> Arrangement | None:

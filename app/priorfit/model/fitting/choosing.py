@@ -239,7 +239,8 @@ def _with_an_answer(problem: Problem, scores: HeldOutLosses, best: int) -> int:
     if problem.priors.has_l0 and not problem.starts_whole:
         for place in range(best, 0, -1):
             with suppress(Separated):
-                estimate(problem, Goal(float(scores.strengths[place])))
+                leeway = PATH_LEEWAY * problem.has_costly_factor
+                estimate(problem, Goal(float(scores.strengths[place]), leeway=leeway))
                 return place
         return 0
     return best
