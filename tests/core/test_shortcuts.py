@@ -330,7 +330,7 @@ def test_raw_powers_beside_many_levels_need_only_a_small_qr(monkeypatch):
 
 
 @pytest.mark.parametrize(("family", "prior"), [("poisson", "laplace"), ("binomial", "l0")])
-def test_a_path_about_one_fit_chooses_as_well_as_whole_fits_do(monkeypatch, family, prior):
+def test_a_path_about_few_fits_chooses_as_well_as_whole_fits_do(monkeypatch, family, prior):
     data = crossed_table(family, 2000, 40, 60)
     data |= {f"w{at}": np.random.default_rng(1 + at).normal(size=2000) for at in range(30)}
     options = {"formula": "y ~ . + (1 | g) + (1 | h)", "family": family, "prior": prior}
@@ -340,6 +340,24 @@ def test_a_path_about_one_fit_chooses_as_well_as_whole_fits_do(monkeypatch, fami
     [same] = [point for point in whole["path"] if point["lambda"] == quick["lambda"]]
     assert same["loss"] == pytest.approx(whole["loss"], rel=2e-4)
     assert 0 < abs(quick["loss"] / whole["loss"] - 1) < 1e-3
+
+
+@pytest.mark.parametrize("prior", ["laplace", {"type": "normal", "lambda": "cv"}])
+def test_a_path_about_few_fits_follows_a_steep_effect(monkeypatch, prior):
+    data = crossed_table("binomial", 1500, 40, 60)
+    data["y"] = draw(np.random.default_rng(1), "binomial", 6 * data["x"])
+    options = {"formula": "y ~ x + z + (1 | g) + (1 | h)", "family": "binomial", "prior": prior}
+    whole = fit(data, **options)["cv"]
+    monkeypatch.setattr(problem, "MANY_POOLED", 0)
+    assert fit(data, **options)["cv"]["lambda"] == pytest.approx(whole["lambda"], rel=0.4)
+
+
+def test_a_path_about_few_fits_does_not_depend_on_the_unit(monkeypatch):
+    data, options = crossed_table("gaussian", 1000, 40, 60), {"prior": "laplace"}
+    options["formula"], y = "y ~ x + z + (1 | g) + (1 | h)", data["y"] + 30 * data["x"]
+    monkeypatch.setattr(problem, "MANY_POOLED", 0)
+    losses = [fit(data | {"y": unit * y}, **options)["cv"]["loss"] / unit**2 for unit in (1, 1e-4)]
+    assert losses[0] == pytest.approx(losses[1], rel=1e-6)
 
 
 def test_a_few_rows_far_out_in_a_large_table_get_no_rival_fit(monkeypatch):

@@ -1,7 +1,6 @@
 """One problem's fits at falling strengths, each starting from the one before."""
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import repeat
 
@@ -25,6 +24,7 @@ PATH_LEEWAY = 1e-2
 MOST_RIDGE_COLUMNS, MOST_RIDGE_LEVELS = 2_500, 300
 RIDGE_POINTS = 42  # strengths that one factor serves without losing digits
 FEW_OPTIONS = 30
+FAR = 0.1  # a typical move of the predictors, past which a quadratic is not trusted
 
 Follower = Callable[[Problem, Iterable[Goal], Fit | None], Iterator[Floats]]
 
@@ -47,21 +47,33 @@ def path(problem: Problem, grid: Floats, leeway: float) -> Iterator[Floats]:
     # Among few options a price lands just under the last one's gain, which must then be exact.
     coarse = subsets and np.count_nonzero(priors.searched) <= FEW_OPTIONS
     if priors.searching and problem.has_costly_factor and not coarse:
-        return _about_one_fit(problem, goals, follow)
+        return _about_few_fits(problem, list(goals), follow)
     return follow(problem, goals, None)
 
 
-def _about_one_fit(problem: Problem, goals: Iterable[Goal], follow: Follower) -> Iterator[Floats]:
-    """One fit's scales and its quadratic serve all, as each costs many factors.
+def _about_few_fits(problem: Problem, goals: list[Goal], follow: Follower) -> Iterator[Floats]:
+    """A whole fit costs many factors, so its scales and its quadratic serve other strengths too.
 
-    They are about those of the best strength, and matter little far from it.
+    The first serves all stronger ones, which drop either noise or too much to be chosen.
     """
-    fit = None
-    with suppress(NoAnswer):
-        fit = estimate(problem, Goal(_usual_strength(problem), leeway=PATH_LEEWAY))
-        fit = replace(fit, position=replace(fit.position, rows=fit.rows.under(Gaussian())))
-        goals = (replace(goal, reach=0) for goal in goals)
-    yield from follow(problem, goals, fit)
+
+    def about(fit: Fit, first: int) -> Iterator[Floats]:
+        linear = replace(fit, position=replace(fit.position, rows=fit.rows.under(Gaussian())))
+        return follow(problem, (replace(goal, reach=0) for goal in goals[first:]), linear)
+
+    try:
+        fit = estimate(problem, Goal(usual := _usual_strength(problem), leeway=PATH_LEEWAY))
+    except NoAnswer:
+        yield from follow(problem, goals, None)
+        return
+    thetas = about(fit, 0)
+    for done, goal in enumerate(goals, 1):
+        step, gram = (theta := next(thetas)) - fit.theta, fit.position.squares.quadratic.gram
+        unit = np.sqrt(fit.solution.noise or 0) if fit.rows.is_linear else fit.position.unit
+        far = step @ gram.times(step) > (FAR * unit) ** 2 * gram.first[0]
+        if far and goal.searched < usual:
+            thetas, theta = about(fit := estimate(problem, goal, fit), done), fit.theta
+        yield theta
 
 
 def _usual_strength(problem: Problem) -> float:
