@@ -52,6 +52,7 @@ def descend(
     quick, tolerance = goal.quick, goal.leeway or tolerance
     # The wider the table, the slower a carried curvature may converge and still be the cheaper way.
     slowest_rate = min(max(cost / 400, 0.3), 0.5)
+    carries = cost > 0 and not problem.has_costly_factor  # which each further step would need
     drifts, point = [np.inf], at.point
     hasty = goal.on_a_path and bool(before and problem.priors.blocks)
     for count in range(MOST_STEPS):
@@ -81,7 +82,7 @@ def descend(
         rate = drift * QUADRATIC_RATE if at.exact else drift / drifts[-1] if count else 1
         expected = drift * min(rate, 0.5)
         brisk = drift < min(drifts[-1] * (0.5 if quick else slowest_rate), 2)
-        reuse = cost > 0 and brisk and (quick or expected > tolerance / 2)
+        reuse = carries and brisk and (quick or expected > tolerance / 2)
         if not at.rows.trusts(at.squares.quadratic, basis.apply(point := solution.minimum.point)):
             at = _search_line(at, solution, reuse)
             point = at.point
