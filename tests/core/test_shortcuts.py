@@ -360,6 +360,14 @@ def test_a_path_about_few_fits_does_not_depend_on_the_unit(monkeypatch):
     assert losses[0] == pytest.approx(losses[1], rel=1e-6)
 
 
+def test_a_path_among_few_subsets_keeps_its_whole_fits(monkeypatch):
+    data = crossed_table("gamma", 1000, 40, 60)
+    options = {"formula": "y ~ x + z + (1 | g) + (1 | h)", "family": "gamma", "prior": "l0"}
+    whole = fit(data, **options)["cv"]
+    monkeypatch.setattr(problem, "MANY_POOLED", 0)
+    assert fit(data, **options)["cv"] == whole
+
+
 def test_a_few_rows_far_out_in_a_large_table_get_no_rival_fit(monkeypatch):
     data, found = crossed_table("student_t", 5000, 1, 1), []
     data["x"][:3] = 6

@@ -137,6 +137,12 @@ class LeastSquares:
             return self.alone.gram.stored().plus_squares(self.joint)
         return self.curvature.through(self.basis)
 
+    @cached_property
+    def square(self) -> Floats:
+        """All the cells of `gram`, not to be written to."""
+        gram = self.gram.stored()
+        return np.asarray(gram.square() if len(gram.tail) or gram.is_sparse else gram.panel)
+
     def crossed(self, wanted: Indices, among: Indices) -> Floats:
         """Some cells of `gram`, which need not be formed for them."""
         return self.add_joint(self.alone.gram.crossed(wanted, among), wanted, among)

@@ -110,8 +110,7 @@ def _sweep(
     """Coordinate descent in place, which is cheap, and often leaves just one exact solve to do."""
     conditions, fitted = Conditions(squares, penalty), np.empty(0)
     if (block := root) is None:
-        gram = squares.gram.stored()
-        block = gram.square() if len(gram.tail) or gram.is_sparse else gram.panel
+        block = squares.square
     else:
         fitted = np.zeros(block.shape[1] - 1)
     rest = np.array([penalty.ridge, penalty.tail_weight, penalty.tail_width, 0 * point])
@@ -141,7 +140,7 @@ class _Unfactored(Minimum):
             return super().effective(rows)
         if (square := self.squares.memo.get(_Unfactored)) is None:
             norms = np.sqrt(self.squares.diagonal + TINY)
-            square = self.squares.gram.stored().square() / norms / norms[:, None]
+            square = self.squares.square / norms / norms[:, None]
             # Single precision is ample for probes, and three times as quick.
             square = self.squares.memo[_Unfactored] = square.astype(np.float32)
         diagonal, ridge = self.squares.diagonal[:, None], self.penalty.ridge[:, None]

@@ -34,7 +34,7 @@ class Goal:
 
     @property
     def keeps_scales(self) -> bool:
-        """Those of the fit before, with its φ and its family's shape."""
+        """Those of the fit before, with its φ."""
         return self.reach == 0
 
     @property

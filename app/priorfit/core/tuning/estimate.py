@@ -105,7 +105,7 @@ def _fit_from(problem: Problem, goal: Goal, at: Position, last: Solution | None 
         near = fit.position.squares.quadratic.moved(fit.theta)
         return np.log([fit.rows.reshaped(near, _shrunk(fit.solution, near)).family.shape])
 
-    if fit.rows.family.fits_shape and not goal.keeps_scales:
+    if fit.rows.family.fits_shape:
         tolerance = QUICK_SHAPE_TOLERANCE if goal.quick else SHAPE_TOLERANCE
         fixed_point(improve, np.log([fit.rows.family.shape]), tolerance)
     return fit
